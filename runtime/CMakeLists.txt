@@ -1,0 +1,3 @@
+serra_add_component(runtime
+  lib/dtype.cpp
+  lib/error.cpp)

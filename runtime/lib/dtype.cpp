@@ -1,0 +1,30 @@
+#include "serra/runtime/dtype.h"
+
+#include <array>
+#include <bit>
+#include <cmath>
+
+namespace serra {
+
+f16::f16(float value) : bits(std::bit_cast<std::uint16_t>(static_cast<_Float16>(value))) {}
+
+f16::operator float() const {
+  return std::bit_cast<_Float16>(bits);
+}
+
+bf16::bf16(float value) {
+  const auto wide = std::bit_cast<std::uint32_t>(value);
+  const std::uint32_t rounded = wide + 0x7fff + ((wide >> 16) & 1);
+  bits = std::isnan(value) ? (wide >> 16) | 0x40 : rounded >> 16;
+}
+
+bf16::operator float() const {
+  return std::bit_cast<float>(std::uint32_t{bits} << 16);
+}
+
+std::string_view to_string(DType dtype) {
+  constexpr std::array names{"bool", "i8", "i16", "i32", "i64", "f16", "bf16", "f32"};
+  return names.at(static_cast<std::size_t>(dtype));
+}
+
+} // namespace serra

@@ -1,0 +1,3 @@
+#include "serra/runtime/error.h"
+
+serra::Error::~Error() = default;
