@@ -1,0 +1,26 @@
+// Runs a compiled host kernel once for each program of a grid.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+namespace serra::cpu {
+
+/// What a kernel's entry point receives. Generated code depends on this layout.
+struct Program {
+  const std::uint64_t* arguments;
+  std::int32_t id[3];
+  std::int32_t count[3];
+  void* scratch;
+};
+
+using Entry = void (*)(const Program*);
+
+/// Calls `entry` for every program, axis 0 fastest, on up to cpu_threads() threads, and returns
+/// when all have finished. Each thread has its own uninitialised scratch, aligned to 64 bytes.
+/// Any number of threads may launch at once.
+void launch(Entry entry, const std::uint64_t* arguments, std::array<std::int32_t, 3> grid,
+            std::size_t scratch_bytes);
+
+} // namespace serra::cpu
