@@ -2,9 +2,24 @@
 # headers are needed here.
 
 find_package(Threads REQUIRED)
-find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(TBB REQUIRED)
+find_path(SERRA_XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
-find_path(SERRA_CUDA_INCLUDE_DIR cuda.h REQUIRED
-  HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES include)
+# fmt goes inside libserra. As headers alone it adds five seconds to each file that formats.
+find_package(fmt REQUIRED)
+if(fmt_VERSION_MAJOR EQUAL 9)
+  add_library(serra_fmt STATIC ${CMAKE_CURRENT_LIST_DIR}/fmt.cpp)
+  serra_configure(serra_fmt)
+  target_include_directories(serra_fmt SYSTEM PUBLIC
+    $<TARGET_PROPERTY:fmt::fmt,INTERFACE_INCLUDE_DIRECTORIES>)
+else()
+  add_library(serra_fmt ALIAS fmt::fmt-header-only)
+endif()
+
+# With no toolkit, ./dev setup unpacks NVIDIA's wheels into .deps.
+find_path(SERRA_CUDA_INCLUDE_DIR nvrtc.h REQUIRED
+  HINTS ${PROJECT_SOURCE_DIR}/.deps/nvidia/cu13 ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda
+  PATH_SUFFIXES include)
 add_library(serra_cuda_headers INTERFACE)
 target_include_directories(serra_cuda_headers SYSTEM INTERFACE ${SERRA_CUDA_INCLUDE_DIR})

@@ -1,6 +1,8 @@
 // Runs a compiled host kernel once for each program of a grid.
 #pragma once
 
+#include "runtime/lib/test_api.h"
+
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -20,7 +22,7 @@ using Entry = void (*)(const Program*);
 /// Calls `entry` for every program, axis 0 fastest, on up to cpu_threads() threads, and returns
 /// when all have finished. Each thread has its own uninitialised scratch, aligned to 64 bytes.
 /// Any number of threads may launch at once.
-void launch(Entry entry, const std::uint64_t* arguments, std::array<std::int32_t, 3> grid,
-            std::size_t scratch_bytes);
+SERRA_TEST_API void launch(Entry entry, const std::uint64_t* arguments,
+                           std::array<std::int32_t, 3> grid, std::size_t scratch_bytes);
 
 } // namespace serra::cpu

@@ -1,6 +1,7 @@
 // A compiled kernel loaded onto a GPU, real or simulated.
 #pragma once
 
+#include "runtime/lib/test_api.h"
 #include "serra/runtime/stream.h"
 
 #include <array>
@@ -17,7 +18,7 @@ namespace serra::cuda {
 /// program id on y is origin_y + %ctaid.y, of count_y.
 inline constexpr int grid_parameter_count = 4;
 
-class Function {
+class SERRA_TEST_API Function {
 public:
   /// Loads `entry` from `image`, a cubin or PTX text, to run in blocks of `threads` threads with
   /// `shared_bytes` of dynamic shared memory.

@@ -1,0 +1,171 @@
+#include "runtime/cpu/launch.h"
+
+#include "runtime/lib/fail.h"
+#include "runtime/lib/fork.h"
+#include "serra/runtime/device.h"
+
+#include <oneapi/tbb/info.h>
+#include <oneapi/tbb/task_arena.h>
+#include <oneapi/tbb/task_group.h>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <cstdlib>
+#include <map>
+#include <pthread.h>
+#include <utility>
+
+namespace serra {
+namespace {
+
+constexpr std::size_t cache_line = 64;
+
+/// This thread's scratch memory. A thread_local object would be destroyed before the destructors of
+/// globals run, and those may still launch.
+void* thread_scratch(std::size_t bytes) {
+  static const pthread_key_t key = [] {
+    pthread_key_t created{};
+    pthread_key_create(&created, std::free);
+    return created;
+  }();
+  thread_local constinit std::size_t capacity = 0;
+  void* data = pthread_getspecific(key);
+  if (data && bytes <= capacity)
+    return data;
+  void* larger = nullptr;
+  if (posix_memalign(&larger, cache_line, std::max(bytes, cache_line)) != 0)
+    fail<OutOfMemory>("cpu: allocating {} bytes of scratch failed: out of memory", bytes);
+  std::free(data);
+  pthread_setspecific(key, larger);
+  capacity = bytes;
+  return larger;
+}
+
+/// The programs of one launch, which threads claim in runs.
+class Work {
+public:
+  Work(cpu::Entry entry, const cpu::Program& first, std::size_t scratch_bytes, std::int64_t total)
+      : entry_(entry), first_(first), scratch_bytes_(scratch_bytes), total_(total) {}
+
+  void run_alone() const { run(0, total_, thread_scratch(scratch_bytes_)); }
+
+  /// Runs programs until none is left. A claim costs a contended atomic, so runs lengthen while
+  /// they prove short and drop back to one program otherwise: tiny programs share a claim, and
+  /// long ones are balanced singly.
+  void take_part(int threads) {
+    using Clock = std::chrono::steady_clock;
+    constexpr auto short_run = std::chrono::microseconds(10);
+    constexpr std::int64_t longest_run = 8192;
+    // Limits how much can fall to one thread when cheap programs are followed by dear ones.
+    constexpr std::int64_t runs_per_thread = 32;
+
+    void* scratch = thread_scratch(scratch_bytes_);
+    std::int64_t length = 1;
+    for (auto start = Clock::now();;) {
+      const std::int64_t begin = next_.fetch_add(length, std::memory_order_relaxed);
+      if (begin >= total_)
+        return;
+      const std::int64_t end = std::min(begin + length, total_);
+      run(begin, end, scratch);
+
+      const auto finish = Clock::now();
+      const auto taken = finish - std::exchange(start, finish);
+      const std::int64_t wanted = taken < short_run ? 2 * length : length * short_run / taken;
+      const std::int64_t fair = (total_ - end) / (threads * runs_per_thread);
+      length = std::clamp<std::int64_t>(std::min(wanted, fair), 1, longest_run);
+    }
+  }
+
+private:
+  void run(std::int64_t begin, std::int64_t end, void* scratch) const {
+    cpu::Program program = first_;
+    program.scratch = scratch;
+    auto& [x, y, z] = program.id;
+    x = static_cast<std::int32_t>(begin % program.count[0]);
+    y = static_cast<std::int32_t>(begin / program.count[0] % program.count[1]);
+    z = static_cast<std::int32_t>(begin / program.count[0] / program.count[1]);
+    for (std::int64_t index = begin; index < end; ++index) {
+      entry_(&program);
+      if (++x < program.count[0])
+        continue;
+      x = 0;
+      if (++y < program.count[1])
+        continue;
+      y = 0;
+      ++z;
+    }
+  }
+
+  cpu::Entry entry_;
+  cpu::Program first_;
+  std::size_t scratch_bytes_;
+  std::int64_t total_;
+  alignas(cache_line) std::atomic<std::int64_t> next_ = 0;
+};
+
+/// The count that set_cpu_threads asked for, or 0.
+constinit std::atomic<int> requested_threads = 0;
+/// True in a child forked once there were workers. It has none, and oneTBB's locks may be held.
+constinit std::atomic<bool> lost_workers = false;
+
+/// Arenas are never destroyed, so that changing the count or exiting cannot upset a launch.
+tbb::task_arena& arena_of(int threads) {
+  const std::lock_guard lock(fork_safe_mutex<tbb::task_arena>());
+  static constinit std::map<int, tbb::task_arena>* arenas = nullptr;
+  if (!arenas)
+    arenas = new std::map<int, tbb::task_arena>;
+  return arenas->try_emplace(threads, threads).first->second;
+}
+
+constinit std::atomic<bool> has_workers = false;
+[[maybe_unused]] const int fork_handler =
+    pthread_atfork(nullptr, nullptr, [] { lost_workers = has_workers.load(); });
+
+} // namespace
+
+void set_cpu_threads(int count) {
+  if (count < 1)
+    fail("the number of CPU threads must be at least 1, but is {}", count);
+  requested_threads = count;
+}
+
+int cpu_threads() {
+  const int requested = requested_threads;
+  if (lost_workers || requested == 1)
+    return 1;
+  static const int cores = tbb::info::default_concurrency();
+  return requested ? std::min(requested, cores) : cores;
+}
+
+void cpu::launch(Entry entry, const std::uint64_t* arguments, std::array<std::int32_t, 3> grid,
+                 std::size_t scratch_bytes) {
+  if (std::ranges::min(grid) < 0)
+    fail("the grid [{}] has a negative size", fmt::join(grid, ", "));
+  std::int64_t total = 0;
+  // Half the range is left for threads to count past the end.
+  if (__builtin_mul_overflow(std::int64_t{grid[0]} * grid[1], grid[2], &total) || total >> 62)
+    fail("the grid [{}] has more than 2^62 programs", fmt::join(grid, ", "));
+  if (total == 0)
+    return;
+
+  Work work(entry, {arguments, {}, {grid[0], grid[1], grid[2]}, nullptr}, scratch_bytes, total);
+  const int available = cpu_threads();
+  const int threads = static_cast<int>(std::min<std::int64_t>(available, total));
+  if (threads == 1)
+    return work.run_alone();
+
+  has_workers = true;
+  arena_of(available).execute([&] {
+    // Isolation keeps this thread from starting on another caller's launch while it waits.
+    tbb::this_task_arena::isolate([&] {
+      const auto take_part = [&] { work.take_part(threads); };
+      tbb::task_group group;
+      for (int helper = 1; helper < threads; ++helper)
+        group.run(take_part);
+      group.run_and_wait(take_part);
+    });
+  });
+}
+
+} // namespace serra

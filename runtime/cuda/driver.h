@@ -1,0 +1,74 @@
+// The CUDA Driver API, from NVIDIA's driver or from the simulator.
+#pragma once
+
+#include "runtime/lib/shared_library.h"
+#include "runtime/lib/test_api.h"
+#include "serra/runtime/device.h"
+
+#include <cuda.h>
+
+// clang-format off
+#define SERRA_DRIVER_FUNCTIONS(X)                                                                  \
+  X(cuInit) X(cuGetErrorName) X(cuGetErrorString)                                                  \
+  X(cuDeviceGetCount) X(cuDeviceGet) X(cuDeviceGetName) X(cuDeviceGetAttribute)                    \
+  X(cuDeviceTotalMem)                                                                              \
+  X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease) X(cuDevicePrimaryCtxReset)              \
+  X(cuCtxGetCurrent) X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuCtxSynchronize)                    \
+  X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize) X(cuStreamWaitEvent)                 \
+  X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventQuery) X(cuEventSynchronize)        \
+  X(cuEventElapsedTime)                                                                            \
+  X(cuMemPoolCreate) X(cuMemPoolSetAttribute) X(cuMemAllocFromPoolAsync) X(cuMemFreeAsync)         \
+  X(cuMemFree)                                                                                     \
+  X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemcpyDtoDAsync)                                   \
+  X(cuMemsetD8Async) X(cuMemsetD16Async) X(cuMemsetD32Async)                                       \
+  X(cuModuleLoadDataEx) X(cuModuleUnload) X(cuModuleGetFunction) X(cuFuncSetAttribute)             \
+  X(cuLaunchKernel)
+// clang-format on
+
+/// Calls a Driver API function through a Driver or a Context, and throws if it fails.
+#define SERRA_CUDA_CALL(owner, function, ...)                                                      \
+  (owner).check((owner).api().function(__VA_ARGS__), #function)
+
+namespace serra::cuda {
+
+class SERRA_TEST_API Driver {
+public:
+  struct Api {
+    // NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a member's name.
+#define SERRA_DECLARE(function) decltype(&::function) function;
+    SERRA_DRIVER_FUNCTIONS(SERRA_DECLARE)
+#undef SERRA_DECLARE
+  };
+
+  /// Loads and initialises the driver on first use. Throws DeviceError if it cannot.
+  static const Driver& of(DeviceKind kind);
+  /// The driver, after checking that it has this device.
+  static const Driver& of(Device device);
+
+  const Api& api() const { return api_; }
+  int device_count() const { return device_count_; }
+  CUdevice handle(Device device) const;
+  int attribute(Device device, CUdevice_attribute attribute) const;
+  /// False at exit and in a forked child, when the driver must not be asked to free anything.
+  static bool running();
+
+  void check(CUresult status, const char* call) const {
+    if (status != CUDA_SUCCESS) [[unlikely]]
+      raise(status, call);
+  }
+  /// Throws OutOfMemory or DeviceError, saying that `what` failed and why.
+  [[noreturn]] void raise(CUresult status, std::string_view what) const;
+
+private:
+  explicit Driver(DeviceKind kind);
+
+  Api api_{};
+  int device_count_ = 0;
+  const char* (*last_fault_)() = nullptr;
+};
+
+inline CUdeviceptr device_pointer(const void* pointer) {
+  return reinterpret_cast<CUdeviceptr>(pointer);
+}
+
+} // namespace serra::cuda

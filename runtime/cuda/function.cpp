@@ -1,0 +1,112 @@
+#include "runtime/cuda/function.h"
+
+#include "runtime/cuda/context.h"
+
+#include <algorithm>
+#include <mutex>
+
+namespace serra::cuda {
+namespace {
+
+constexpr std::int32_t max_grid_yz = 65535;
+/// A kernel must ask for any dynamic shared memory beyond this.
+constexpr std::size_t default_shared_limit = 48 << 10;
+
+} // namespace
+
+struct Function::Impl {
+  Context& context;
+  std::string image;
+  std::string entry;
+  unsigned threads;
+  unsigned shared_bytes;
+
+  std::mutex loading;
+  std::atomic<std::uint64_t> epoch = ~std::uint64_t{0};
+  CUmodule module = nullptr;
+  CUfunction function = nullptr;
+
+  ~Impl() {
+    context.release(epoch, [&](const Driver::Api& api) { api.cuModuleUnload(module); });
+  }
+
+  /// Loads the image into the current context, which is needed again after each reset.
+  void load() {
+    const std::lock_guard lock(loading);
+    if (epoch == context.epoch())
+      return;
+    std::array<char, 4096> log{};
+    std::array options{CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+    std::array<void*, 2> values{log.data(), reinterpret_cast<void*>(log.size() - 1)};
+    if (const CUresult status = context.api().cuModuleLoadDataEx(
+            &module, image.c_str(), options.size(), options.data(), values.data()))
+      context.raise(status, log[0] ? fmt::format("loading kernel {} ({})", entry, log.data())
+                                   : fmt::format("loading kernel {}", entry));
+    try {
+      if (const CUresult status =
+              context.api().cuModuleGetFunction(&function, module, entry.c_str()))
+        context.raise(status, fmt::format("finding kernel {}", entry));
+      if (shared_bytes > default_shared_limit)
+        SERRA_CUDA_CALL(context, cuFuncSetAttribute, function,
+                        CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes);
+    } catch (...) {
+      context.api().cuModuleUnload(module);
+      throw;
+    }
+    epoch.store(context.epoch(), std::memory_order_release);
+  }
+};
+
+Function::Function(Device device, std::string image, std::string entry, int threads,
+                   std::size_t shared_bytes) {
+  if (device.is_cpu())
+    fail("kernel {} was compiled for a GPU, and cannot be loaded on the cpu", entry);
+  if (const std::size_t limit = device.shared_memory_limit(); shared_bytes > limit)
+    fail("kernel {} needs {} bytes of shared memory, but {} has {}", entry, shared_bytes,
+         to_string(device), limit);
+  impl_.reset(new Impl{Context::of(device), std::move(image), std::move(entry),
+                       static_cast<unsigned>(threads), static_cast<unsigned>(shared_bytes)});
+  const Current current(impl_->context);
+  impl_->load();
+}
+
+Function::Function(Function&&) noexcept = default;
+Function& Function::operator=(Function&&) noexcept = default;
+Function::~Function() = default;
+
+void Function::launch(const Stream& stream, std::array<std::int32_t, 3> grid,
+                      std::span<void*> parameters) const {
+  Impl& kernel = *impl_;
+  const Context& context = kernel.context;
+  if (stream.device() != context.device())
+    fail("kernel {} is loaded on {}, but the stream belongs to {}", kernel.entry,
+         to_string(context.device()), to_string(stream.device()));
+  if (parameters.size() < grid_parameter_count)
+    fail<InternalError>("kernel {} was given no room for its grid parameters", kernel.entry);
+  if (const std::int32_t least = std::ranges::min(grid); least < 0)
+    fail("kernel {}: the grid [{}] has a negative size", kernel.entry, fmt::join(grid, ", "));
+  else if (least == 0)
+    return;
+
+  const Current current(context);
+  if (kernel.epoch.load(std::memory_order_acquire) != context.epoch()) [[unlikely]]
+    kernel.load();
+
+  std::array<std::int32_t, grid_parameter_count> place{0, 0, grid[1], grid[2]};
+  std::ranges::transform(place, parameters.last<grid_parameter_count>().begin(),
+                         [](std::int32_t& value) { return &value; });
+  auto& [y, z, count_y, count_z] = place;
+  for (std::int32_t depth = 0; z < count_z; z += depth) {
+    depth = std::min(count_z - z, max_grid_yz);
+    y = 0;
+    for (std::int32_t height = 0; y < count_y; y += height) {
+      height = std::min(count_y - y, max_grid_yz);
+      if (const CUresult status = context.api().cuLaunchKernel(
+              kernel.function, grid[0], height, depth, kernel.threads, 1, 1, kernel.shared_bytes,
+              static_cast<CUstream>(stream.native()), parameters.data(), nullptr)) [[unlikely]]
+        context.raise(status, fmt::format("launching kernel {}", kernel.entry));
+    }
+  }
+}
+
+} // namespace serra::cuda

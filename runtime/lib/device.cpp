@@ -1,0 +1,126 @@
+#include "serra/runtime/device.h"
+
+#include "runtime/cuda/pool_allocator.h"
+#include "runtime/lib/per_device.h"
+
+#include <charconv>
+#include <fstream>
+
+namespace serra {
+namespace {
+
+/// Kernels need the asynchronous copies and tensor-core shapes that came with sm_80.
+constexpr int least_capability = 80;
+
+std::string cpu_name() {
+  std::ifstream info("/proc/cpuinfo");
+  for (std::string line; std::getline(info, line);)
+    if (const auto colon = line.find(": "); line.starts_with("model name") && colon != line.npos)
+      return line.substr(colon + 2);
+  return "CPU";
+}
+
+} // namespace
+
+Device::Device(DeviceKind kind, int index) : kind_(kind), index_(index) {
+  if (index < 0 || index >= max_devices)
+    fail("a device index must be from 0 to {}, but is {}", max_devices - 1, index);
+}
+
+Device Device::cuda(int index) {
+  return {DeviceKind::cuda, index};
+}
+
+Device Device::sim(int index) {
+  return {DeviceKind::sim, index};
+}
+
+Device Device::sim(std::string_view arch) {
+  if (arch == "sm_80")
+    return sim(0);
+  if (arch == "sm_90" || arch == "sm_90a")
+    return sim(1);
+  fail("the simulator has no architecture '{}'; it has sm_80 and sm_90a", arch);
+}
+
+Device Device::best() {
+  for (int index = 0; index < count(DeviceKind::cuda); ++index)
+    if (cuda(index).compute_capability() >= least_capability)
+      return cuda(index);
+  return cpu();
+}
+
+Device Device::parse(std::string_view text) {
+  if (text == "cpu")
+    return cpu();
+  if (text.starts_with("sim:sm_"))
+    return sim(text.substr(4));
+  const std::size_t colon = text.find(':');
+  const std::string_view kind = text.substr(0, colon);
+  const std::string_view digits = colon == text.npos ? "0" : text.substr(colon + 1);
+  int index = 0;
+  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), index);
+  if ((kind != "cuda" && kind != "sim") || error != std::errc() || end != digits.end())
+    fail("'{}' is not a device; write cpu, cuda, cuda:1, sim or sim:sm_90a", text);
+  return kind == "cuda" ? cuda(index) : sim(index);
+}
+
+int Device::count(DeviceKind kind) {
+  if (kind == DeviceKind::cpu)
+    return 1;
+  try {
+    return std::min(cuda::Driver::of(kind).device_count(), max_devices);
+  } catch (const DeviceError&) {
+    return 0;
+  }
+}
+
+bool Device::available() const {
+  return index() < count(kind());
+}
+
+std::string Device::name() const {
+  if (is_cpu())
+    return cpu_name();
+  const cuda::Driver& driver = cuda::Driver::of(*this);
+  std::array<char, 256> name{};
+  SERRA_CUDA_CALL(driver, cuDeviceGetName, name.data(), name.size() - 1, driver.handle(*this));
+  return name.data();
+}
+
+int Device::compute_capability() const {
+  if (is_cpu())
+    return 0;
+  const cuda::Driver& driver = cuda::Driver::of(*this);
+  return 10 * driver.attribute(*this, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+         driver.attribute(*this, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+}
+
+std::size_t Device::shared_memory_limit() const {
+  if (is_cpu())
+    return 0;
+  return cuda::Driver::of(*this).attribute(*this,
+                                           CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+}
+
+void Device::synchronize() const {
+  if (is_cpu())
+    return;
+  const cuda::Current current(*this);
+  SERRA_CUDA_CALL(current, cuCtxSynchronize);
+}
+
+void Device::reset() const {
+  if (is_cpu())
+    return;
+  cuda::Context::of(*this).reset();
+  cuda::PoolAllocator::of(*this)->free_all();
+}
+
+std::string to_string(Device device) {
+  if (device.is_cpu())
+    return "cpu";
+  return fmt::format("{}:{}", device.kind() == DeviceKind::cuda ? "cuda" : "sim", device.index());
+}
+
+} // namespace serra

@@ -1,0 +1,227 @@
+#include "serra/runtime/safetensors.h"
+
+#include "runtime/lib/fail.h"
+#include "runtime/lib/file.h"
+#include "runtime/lib/layout.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <bit>
+#include <fcntl.h>
+#include <set>
+
+namespace serra {
+namespace {
+
+using Json = nlohmann::json;
+
+static_assert(std::endian::native == std::endian::little, "the format is little-endian");
+
+constexpr std::uint64_t max_header_bytes = 100'000'000;
+constexpr std::size_t length_bytes = sizeof(std::uint64_t);
+constexpr const char* metadata_key = "__metadata__";
+/// In the order of DType.
+constexpr std::array<std::string_view, 8> dtype_names{"BOOL", "I8",  "I16",  "I32",
+                                                      "I64",  "F16", "BF16", "F32"};
+
+struct Entry {
+  std::string name;
+  DType dtype;
+  Dims shape;
+  std::int64_t begin;
+  std::int64_t end;
+};
+
+Json parse_header(const std::string& text) {
+  std::set<std::string> names;
+  const auto inspect = [&](int depth, Json::parse_event_t event, Json& parsed) {
+    // The deepest that the format goes is a number, in a list, in a tensor, in the header.
+    if (depth > 3)
+      fail("its header is nested too deeply");
+    if (depth == 1 && event == Json::parse_event_t::key && !names.insert(parsed).second)
+      fail("its header names {} twice", parsed.dump());
+    return true;
+  };
+  try {
+    return Json::parse(text, inspect);
+  } catch (const Json::exception& error) {
+    fail("its header is not JSON: {}", error.what());
+  }
+}
+
+Dims read_sizes(const Json& entry, const char* field) {
+  const auto is_size = [](const Json& value) {
+    return value.is_number_unsigned() && value.get<std::uint64_t>() >> 63 == 0;
+  };
+  const auto list = entry.find(field);
+  if (list == entry.end() || !list->is_array() || !std::all_of(list->begin(), list->end(), is_size))
+    fail("its {} must be a list of non-negative integers", field);
+  return list->get<std::vector<std::int64_t>>();
+}
+
+Entry read_entry(const std::string& name, const Json& entry) try {
+  const auto type = entry.find("dtype");
+  if (type == entry.end() || !type->is_string())
+    fail("it has no dtype");
+  const auto* known = std::ranges::find(dtype_names, type->get<std::string>());
+  if (known == dtype_names.end())
+    fail("its dtype {} is not one of {}", type->dump(), fmt::join(dtype_names, ", "));
+  const auto dtype = static_cast<DType>(known - dtype_names.begin());
+  const Dims shape = read_sizes(entry, "shape");
+  const Dims range = read_sizes(entry, "data_offsets");
+  const std::int64_t bytes = element_count(shape, dtype) * size_of(dtype);
+  if (range.size() != 2 || range[1] - range[0] != bytes)
+    fail("{}{} takes {} bytes, but its data_offsets are {}", to_string(dtype), to_string(shape),
+         bytes, to_string(range));
+  return {name, dtype, shape, range[0], range[1]};
+} catch (const ArgumentError& error) {
+  fail("tensor '{}': {}", name, error.what());
+}
+
+std::map<std::string, std::string> read_metadata(const Json& metadata) {
+  if (metadata.is_null())
+    return {};
+  if (!metadata.is_object() ||
+      !std::all_of(metadata.begin(), metadata.end(), std::mem_fn(&Json::is_string)))
+    fail("its metadata must map names to strings");
+  return metadata;
+}
+
+/// Tensors must tile the data exactly, which also bounds what a header can make us allocate.
+void check_tiling(std::vector<Entry>& entries, std::int64_t data_bytes) {
+  std::ranges::sort(entries, {},
+                    [](const Entry& entry) { return std::pair(entry.begin, entry.end); });
+  std::int64_t end = 0;
+  for (const Entry& entry : entries) {
+    if (entry.begin != end)
+      fail("tensor '{}' starts at byte {} of the data, but the one before it ends at {}",
+           entry.name, entry.begin, end);
+    end = entry.end;
+  }
+  if (end > data_bytes)
+    fail("it is truncated: its tensors take {} bytes, but only {} follow the header", end,
+         data_bytes);
+  if (end < data_bytes)
+    fail("{} stray bytes follow its last tensor", data_bytes - end);
+}
+
+TensorFile read_file(const std::filesystem::path& path) {
+  // Opening a pipe would otherwise wait for a writer.
+  const File file(AT_FDCWD, path, O_RDONLY | O_NONBLOCK);
+  const struct stat status = file.status();
+  if (!S_ISREG(status.st_mode))
+    fail("it is not a regular file");
+  const std::uint64_t file_bytes = status.st_size;
+  if (file_bytes <= length_bytes)
+    fail("it is truncated or not a safetensors file: it has only {} bytes", file_bytes);
+
+  std::uint64_t header_bytes = 0;
+  char first = 0;
+  file.read(&header_bytes, length_bytes, 0);
+  file.read(&first, 1, length_bytes);
+  if (first != '{')
+    fail("it is not a safetensors file");
+  if (header_bytes > max_header_bytes)
+    fail("its header of {} bytes passes the limit of {}", header_bytes, max_header_bytes);
+  const std::uint64_t data_start = length_bytes + header_bytes;
+  if (data_start > file_bytes)
+    fail("it is truncated: its header ends at byte {}, but it has only {}", data_start, file_bytes);
+  std::string text(header_bytes, '\0');
+  file.read(text.data(), text.size(), length_bytes);
+
+  TensorFile result;
+  std::vector<Entry> entries;
+  const Json header = parse_header(text);
+  for (const auto& [name, value] : header.items()) {
+    if (name == metadata_key)
+      result.metadata = read_metadata(value);
+    else
+      entries.push_back(read_entry(name, value));
+  }
+  check_tiling(entries, static_cast<std::int64_t>(file_bytes - data_start));
+  for (const Entry& entry : entries) {
+    const Tensor tensor = Tensor::empty(Device::cpu(), entry.dtype, entry.shape);
+    file.read(tensor.data(), entry.end - entry.begin, data_start + entry.begin);
+    result.tensors.emplace(entry.name, tensor);
+  }
+  return result;
+}
+
+Tensor row_major_on_host(const Tensor& tensor) {
+  Tensor host = tensor.to(Device::cpu());
+  if (host.is_contiguous())
+    return host;
+  Tensor packed = Tensor::empty(Device::cpu(), host.dtype(), host.shape());
+  copy(Device::cpu(), packed, host);
+  return packed;
+}
+
+void write_file(const std::filesystem::path& path, const TensorFile& file) {
+  std::vector<std::pair<std::string, Tensor>> tensors;
+  for (const auto& [name, tensor] : file.tensors) {
+    if (name == metadata_key)
+      fail("a tensor cannot be called {}", metadata_key);
+    require_memory(tensor, fmt::format("tensor '{}'", name));
+    tensors.emplace_back(name, row_major_on_host(tensor));
+  }
+  // The widest go first, so that every tensor is aligned for readers that map the file.
+  std::ranges::sort(tensors, {}, [](const auto& named) {
+    return std::pair(-size_of(named.second.dtype()), std::string_view(named.first));
+  });
+
+  Json header = Json::object();
+  if (!file.metadata.empty())
+    header[metadata_key] = file.metadata;
+  std::vector<std::string_view> parts(2);
+  std::size_t end = 0;
+  for (const auto& [name, tensor] : tensors) {
+    const std::size_t bytes = tensor.numel() * size_of(tensor.dtype());
+    header[name] = {{"dtype", dtype_names.at(static_cast<std::size_t>(tensor.dtype()))},
+                    {"shape", std::vector(tensor.shape().begin(), tensor.shape().end())},
+                    {"data_offsets", {end, end + bytes}}};
+    parts.emplace_back(static_cast<const char*>(tensor.data()), bytes);
+    end += bytes;
+  }
+
+  std::string text;
+  try {
+    text = header.dump();
+  } catch (const Json::type_error& error) {
+    fail("names and metadata must be UTF-8: {}", error.what());
+  }
+  text.resize((text.size() + 7) / 8 * 8, ' ');
+  if (text.size() > max_header_bytes)
+    fail("its header of {} bytes passes the limit of {}", text.size(), max_header_bytes);
+  const auto length = std::bit_cast<std::array<char, length_bytes>>(std::uint64_t{text.size()});
+  parts[0] = {length.data(), length.size()};
+  parts[1] = text;
+
+  // Renaming over a link or a device, such as /dev/null, would destroy it.
+  const auto target = std::filesystem::weakly_canonical(path);
+  const auto existing = std::filesystem::status(target);
+  if (exists(existing) && !is_regular_file(existing))
+    fail("it is not a regular file");
+  const mode_t mode = exists(existing) ? static_cast<mode_t>(existing.permissions()) : 0666;
+  replace_file(AT_FDCWD, target, parts, mode, Flush::yes);
+}
+
+auto naming_file(std::string_view verb, const std::filesystem::path& path, auto action) try {
+  return action();
+} catch (const ArgumentError& error) {
+  fail("cannot {} {}: {}", verb, path.string(), error.what());
+} catch (const std::system_error& error) {
+  fail("cannot {} {}: {}", verb, path.string(), error.code().message());
+}
+
+} // namespace
+
+TensorFile load_safetensors(const std::filesystem::path& path) {
+  return naming_file("read", path, [&] { return read_file(path); });
+}
+
+void save_safetensors(const std::filesystem::path& path, const TensorFile& file) {
+  naming_file("write", path, [&] { write_file(path, file); });
+}
+
+} // namespace serra

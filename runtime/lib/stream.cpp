@@ -1,0 +1,125 @@
+#include "serra/runtime/stream.h"
+
+#include "runtime/cuda/context.h"
+
+#include <chrono>
+
+namespace serra {
+
+/// Owns a stream that Serra created.
+struct Stream::Impl {
+  explicit Impl(const cuda::Context& context) : context(context), epoch(context.epoch()) {
+    const cuda::Current current(context);
+    SERRA_CUDA_CALL(current, cuStreamCreate, &handle, CU_STREAM_NON_BLOCKING);
+  }
+  ~Impl() {
+    context.release(epoch, [&](const cuda::Driver::Api& api) { api.cuStreamDestroy(handle); });
+  }
+
+  const cuda::Context& context;
+  std::uint64_t epoch;
+  CUstream handle = nullptr;
+};
+
+struct Event::Impl {
+  explicit Impl(Device device) : device(device) {
+    if (device.is_cpu())
+      return;
+    const cuda::Current current(device);
+    epoch = current.context().epoch();
+    SERRA_CUDA_CALL(current, cuEventCreate, &handle, CU_EVENT_DEFAULT);
+  }
+  ~Impl() {
+    if (handle)
+      cuda::Context::of(device).release(
+          epoch, [&](const cuda::Driver::Api& api) { api.cuEventDestroy(handle); });
+  }
+
+  Device device;
+  std::chrono::steady_clock::time_point host_time = std::chrono::steady_clock::now();
+  std::uint64_t epoch = 0;
+  CUevent handle = nullptr;
+};
+
+Stream Stream::create(Device device) {
+  Stream stream(device);
+  if (!device.is_cpu()) {
+    stream.impl_ = std::make_shared<Impl>(cuda::Context::of(device));
+    stream.native_ = stream.impl_->handle;
+  }
+  return stream;
+}
+
+Stream Stream::wrap(Device device, void* native) {
+  if (device.is_cpu() && native)
+    fail("a CUDA stream cannot belong to the cpu");
+  Stream stream(device);
+  stream.native_ = native;
+  return stream;
+}
+
+void Stream::synchronize() const {
+  if (device_.is_cpu())
+    return;
+  const cuda::Current current(device_);
+  SERRA_CUDA_CALL(current, cuStreamSynchronize, static_cast<CUstream>(native_));
+}
+
+Event Stream::record() const {
+  auto event = std::make_shared<Event::Impl>(device_);
+  if (!device_.is_cpu()) {
+    const cuda::Current current(device_);
+    SERRA_CUDA_CALL(current, cuEventRecord, event->handle, static_cast<CUstream>(native_));
+  }
+  return Event(std::move(event));
+}
+
+void Stream::wait(const Event& event) const {
+  // Only a driver's own events can hold back its streams. For any other, the host waits.
+  if (device_.is_cpu() || device_.kind() != event.device().kind())
+    return event.synchronize();
+  const cuda::Current current(device_);
+  SERRA_CUDA_CALL(current, cuStreamWaitEvent, static_cast<CUstream>(native_), event.impl_->handle,
+                  CU_EVENT_WAIT_DEFAULT);
+}
+
+Event::Event(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
+
+Device Event::device() const {
+  return impl_->device;
+}
+
+bool Event::ready() const {
+  if (device().is_cpu())
+    return true;
+  const cuda::Current current(device());
+  const CUresult status = current.api().cuEventQuery(impl_->handle);
+  if (status == CUDA_ERROR_NOT_READY)
+    return false;
+  current.check(status, "cuEventQuery");
+  return true;
+}
+
+void Event::synchronize() const {
+  if (device().is_cpu())
+    return;
+  const cuda::Current current(device());
+  SERRA_CUDA_CALL(current, cuEventSynchronize, impl_->handle);
+}
+
+double Event::milliseconds_since(const Event& start) const {
+  if (start.device() != device())
+    fail("cannot time from an event on {} to one on {}", to_string(start.device()),
+         to_string(device()));
+  if (device().is_cpu())
+    return std::chrono::duration<double, std::milli>(impl_->host_time - start.impl_->host_time)
+        .count();
+  start.synchronize();
+  synchronize();
+  const cuda::Current current(device());
+  float milliseconds = 0;
+  SERRA_CUDA_CALL(current, cuEventElapsedTime, &milliseconds, start.impl_->handle, impl_->handle);
+  return milliseconds;
+}
+
+} // namespace serra

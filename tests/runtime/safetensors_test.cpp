@@ -1,0 +1,85 @@
+#include "serra/runtime/safetensors.h"
+#include "tests/support/devices.h"
+#include "tests/support/process.h"
+#include "tests/support/tensors.h"
+
+namespace serra::test {
+namespace {
+
+std::string file_of(const std::string& header, const std::string& data = "") {
+  const std::uint64_t length = header.size();
+  return std::string(reinterpret_cast<const char*>(&length), sizeof length) + header + data;
+}
+
+TensorFile load(const std::string& bytes) {
+  const TemporaryDirectory folder;
+  write_file(folder.path() / "case", bytes);
+  return load_safetensors(folder.path() / "case");
+}
+
+} // namespace
+
+TEST_CASE("a file written to the format's description is read", "[safetensors]") {
+  const TensorFile file = load(file_of(
+      R"({"a":{"dtype":"I16","shape":[1,2],"data_offsets":[0,4]},"__metadata__":{"k":"v"}})",
+      "\x01\x01\xff\xff"));
+  CHECK(file.metadata.at("k") == "v");
+  CHECK(file.tensors.at("a").shape() == Dims{1, 2});
+  CHECK(download(file.tensors.at("a")) == Values{257, -1});
+}
+
+DEVICE_TEST_CASE("tensors of any strides and names survive a file", "[safetensors]") {
+  const TemporaryDirectory folder;
+  TensorFile file;
+  file.tensors["a \"b\"\n"] = upload(stream, DType::bf16, {2, 3}, iota(6)).transpose(0, 1);
+  file.tensors["empty"] = Tensor::empty(stream, DType::i64, {0, 4});
+  file.tensors["flag"] = Tensor::full(stream, DType::boolean, {}, 1);
+  file.metadata["op"] = "\\é";
+  save_safetensors(folder.path() / "case", file);
+
+  const TensorFile loaded = load_safetensors(folder.path() / "case");
+  CHECK(loaded.metadata == file.metadata);
+  REQUIRE(loaded.tensors.size() == 3);
+  for (const auto& [name, tensor] : file.tensors) {
+    CHECK(loaded.tensors.at(name).dtype() == tensor.dtype());
+    CHECK(loaded.tensors.at(name).shape() == tensor.shape());
+    CHECK(download(loaded.tensors.at(name)) == download(tensor));
+  }
+}
+
+TEST_CASE("a damaged file is refused with its cause", "[safetensors]") {
+  const auto with = [](const std::string& entry, std::size_t bytes) {
+    return load(file_of(R"({"a":{)" + entry + "}}", std::string(bytes, 'x')));
+  };
+  const std::string good = R"("dtype":"F32","shape":[2],"data_offsets":[0,8])";
+  CHECK_THROWS_WITH(load_safetensors("no/such/file"), says("no/such/file: No such file"));
+  CHECK_THROWS_WITH(load_safetensors("."), says("not a regular file"));
+  CHECK_THROWS_WITH(load(""), says("only 0 bytes"));
+  CHECK_THROWS_WITH(load("some other kind of file"), says("not a safetensors file"));
+  CHECK_THROWS_WITH(load("12345678{}"), says("passes the limit"));
+  CHECK_THROWS_WITH(load(file_of("{   }").substr(0, 10)), says("truncated"));
+  CHECK_THROWS_WITH(load(file_of("{oops}")), says("not JSON"));
+  CHECK_THROWS_WITH(load(file_of(R"({"__metadata__":{"n":1}})")), says("names to strings"));
+  CHECK_THROWS_WITH(with(good, 7), says("take 8 bytes, but only 7"));
+  CHECK_THROWS_WITH(with(good, 9), says("1 stray bytes"));
+  CHECK_THROWS_WITH(with(good + R"(},"a":{)" + good, 8), says("twice"));
+  CHECK_THROWS_WITH(with(good + R"(},"b":{)" + good, 8), says("the one before it ends at 8"));
+  CHECK_THROWS_WITH(with(R"("dtype":"F64")", 0), says(R"(tensor 'a': its dtype "F64")"));
+  CHECK_THROWS_WITH(with(R"("dtype":"F32","shape":[-2])", 0), says("non-negative integers"));
+  CHECK_THROWS_WITH(with(R"("dtype":"F32","shape":[3],"data_offsets":[0,8])", 8),
+                    says("f32[3] takes 12 bytes"));
+  CHECK_THROWS_WITH(with(R"("shape":[[[[1]]]])", 0), says("nested too deeply"));
+}
+
+TEST_CASE("a failed save leaves the old file", "[safetensors]") {
+  const TemporaryDirectory folder;
+  const auto path = folder.path() / "case";
+  write_file(path, "old");
+  CHECK_THROWS_WITH(save_safetensors(path, {{{"a", Tensor()}}}), says("'a' is undefined"));
+  CHECK_THROWS_WITH(save_safetensors(path, {{}, {{"k", "\xff"}}}), says("UTF-8"));
+  CHECK_THROWS_WITH(save_safetensors(folder.path() / "no/case", {}), says("No such file"));
+  CHECK(read_file(path) == "old");
+  CHECK(folder.files().size() == 1);
+}
+
+} // namespace serra::test
