@@ -23,10 +23,7 @@ Driver::Driver(DeviceKind kind) {
   const bool simulated = kind == DeviceKind::sim;
   const SharedLibrary library(simulated ? library_directory() / "libserra-simcuda.so"
                                         : "libcuda.so.1");
-#define SERRA_RESOLVE(function)                                                                    \
-  api_.function = library.find<decltype(::function)>(SERRA_SYMBOL_NAME(function));
-  SERRA_DRIVER_FUNCTIONS(SERRA_RESOLVE)
-#undef SERRA_RESOLVE
+  SERRA_DRIVER_FUNCTIONS(SERRA_RESOLVE_FUNCTION)
   if (simulated)
     last_fault_ = library.find<decltype(serraSimLastFault)>(SERRA_SYMBOL_NAME(serraSimLastFault));
 

@@ -34,10 +34,7 @@ namespace serra::cuda {
 class SERRA_TEST_API Driver {
 public:
   struct Api {
-    // NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a member's name.
-#define SERRA_DECLARE(function) decltype(&::function) function;
-    SERRA_DRIVER_FUNCTIONS(SERRA_DECLARE)
-#undef SERRA_DECLARE
+    SERRA_DRIVER_FUNCTIONS(SERRA_DECLARE_FUNCTION)
   };
 
   /// Loads and initialises the driver on first use. Throws DeviceError if it cannot.

@@ -11,6 +11,13 @@
 #define SERRA_SYMBOL_NAME(function) SERRA_STRINGIZE(function)
 #define SERRA_STRINGIZE(text) #text
 
+/// Applied to a list of functions, these declare a pointer to each as a member, and set those of
+/// `api_` from `library`.
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a member's name.
+#define SERRA_DECLARE_FUNCTION(function) decltype(&::function) function;
+#define SERRA_RESOLVE_FUNCTION(function)                                                           \
+  api_.function = library.find<decltype(::function)>(SERRA_SYMBOL_NAME(function));
+
 namespace serra {
 
 /// A library that stays loaded until the process ends. Failures are DeviceErrors.

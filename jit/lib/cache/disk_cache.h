@@ -1,0 +1,41 @@
+// Keeps compiled kernels between processes, one file for each key.
+#pragma once
+
+#include "jit/lib/cache/hash.h"
+
+#include <filesystem>
+#include <optional>
+#include <vector>
+
+namespace serra::jit {
+
+/// Any number of threads and processes may share a folder, with no locks: entries appear whole or
+/// not at all, and equal keys mean equal contents. The cache only ever saves time, so no state of
+/// the disk makes it throw. As entries are executable code, a folder is used only if nobody but
+/// this user and root can write to it; the first refusal in a process is reported on stderr.
+class SERRA_TEST_API DiskCache {
+public:
+  /// Byte strings, whose number and meaning are up to the caller.
+  using Entry = std::vector<std::string>;
+
+  static constexpr std::size_t max_entry_bytes = 256 << 20;
+
+  /// SERRA_CACHE_DIR, or else serra under XDG_CACHE_HOME or ~/.cache. Empty if there is no home.
+  static std::filesystem::path default_directory();
+
+  /// Touches no file; the first store makes the folder.
+  explicit DiskCache(std::filesystem::path directory = default_directory())
+      : directory_(std::move(directory)) {}
+
+  const std::filesystem::path& directory() const { return directory_; }
+
+  /// Nothing if the entry is absent, damaged or of another format.
+  std::optional<Entry> load(const Key& key) const;
+  /// Whether the entry was written.
+  bool store(const Key& key, const Entry& entry) const;
+
+private:
+  std::filesystem::path directory_;
+};
+
+} // namespace serra::jit

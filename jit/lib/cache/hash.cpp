@@ -1,0 +1,19 @@
+#include "jit/lib/cache/hash.h"
+
+#include <fmt/core.h>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+namespace serra::jit {
+
+Key Key::of(std::string_view bytes) {
+  const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
+  return {hash.high64, hash.low64};
+}
+
+std::string Key::hex() const {
+  return fmt::format("{:016x}{:016x}", high, low);
+}
+
+} // namespace serra::jit
