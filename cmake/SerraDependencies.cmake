@@ -17,9 +17,9 @@ else()
   add_library(serra_fmt ALIAS fmt::fmt-header-only)
 endif()
 
-# With no toolkit, ./dev setup unpacks NVIDIA's wheels into .deps.
+# With no toolkit, ./dev setup installs NVIDIA's wheels under .deps.
 find_path(SERRA_CUDA_INCLUDE_DIR nvrtc.h REQUIRED
-  HINTS ${PROJECT_SOURCE_DIR}/.deps/nvidia/cu13 ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda
+  HINTS ${PROJECT_SOURCE_DIR}/.deps/cuda ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda
   PATH_SUFFIXES include)
 add_library(serra_cuda_headers INTERFACE)
 target_include_directories(serra_cuda_headers SYSTEM INTERFACE ${SERRA_CUDA_INCLUDE_DIR})

@@ -1,5 +1,7 @@
 # How Serra's own targets are declared.
 
+set(SERRA_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
 # Gives a target the project's language level, warnings and output folders. Private headers are
 # included by their path from the repository root.
 function(serra_configure target)
@@ -8,6 +10,13 @@ function(serra_configure target)
     -Wall -Wextra -Wno-unused-parameter -Wno-missing-field-initializers
     -ffunction-sections -fdata-sections $<$<BOOL:${SERRA_WERROR}>:-Werror>)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
+  if(SERRA_SANITIZE)
+    target_compile_options(${target} PRIVATE
+      -fsanitize=${SERRA_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer
+      # Kernels compiled at run time lack the signature that this check reads before each call.
+      $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>)
+    target_link_options(${target} PRIVATE -fsanitize=${SERRA_SANITIZE})
+  endif()
   set_target_properties(${target} PROPERTIES
     CXX_EXTENSIONS OFF
     CXX_VISIBILITY_PRESET hidden
