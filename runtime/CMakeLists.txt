@@ -3,3 +3,4 @@ serra_add_component(runtime ${sources})
 target_include_directories(serra_runtime PRIVATE sim/include)
 target_link_libraries(serra_runtime PRIVATE
   serra_cuda_headers nlohmann_json::nlohmann_json TBB::tbb Threads::Threads ${CMAKE_DL_LIBS})
+add_subdirectory(sim)

@@ -41,7 +41,8 @@ typedef struct SerraSimKernelProfile {
   size_t lineCount;
 } SerraSimKernelProfile;
 
-/// The latest report of a kernel fault, a rejected module or a refused launch, or "" if none.
+/// Why the calling thread's latest failed call failed, or "" if none has: the report of a kernel
+/// fault, a rejected module or a refused argument.
 const char* serraSimLastFault(void);
 
 /// The counters of every kernel that has run since the last reset, sorted by name. Work that is

@@ -1,0 +1,68 @@
+// The names and meanings of the statuses that the simulator can return.
+
+#include <cuda.h>
+
+#include <algorithm>
+#include <array>
+
+namespace {
+
+struct Status {
+  CUresult code;
+  const char* name;
+  const char* meaning;
+};
+
+#define SERRA_ERROR(name, meaning)                                                                 \
+  Status {                                                                                         \
+    CUDA_ERROR_##name, "CUDA_ERROR_" #name, meaning                                                \
+  }
+constexpr std::array statuses{
+    Status{CUDA_SUCCESS, "CUDA_SUCCESS", "no error"},
+    SERRA_ERROR(INVALID_VALUE, "invalid argument"),
+    SERRA_ERROR(OUT_OF_MEMORY, "out of memory"),
+    SERRA_ERROR(NOT_INITIALIZED, "the driver is not initialised"),
+    SERRA_ERROR(INVALID_DEVICE, "invalid device ordinal"),
+    SERRA_ERROR(INVALID_IMAGE, "the module's image is invalid"),
+    SERRA_ERROR(INVALID_CONTEXT, "invalid device context"),
+    SERRA_ERROR(NO_BINARY_FOR_GPU, "the module has no code for this device"),
+    SERRA_ERROR(INVALID_PTX, "the PTX could not be compiled"),
+    SERRA_ERROR(UNSUPPORTED_PTX_VERSION, "the PTX is newer than the driver"),
+    SERRA_ERROR(FILE_NOT_FOUND, "file not found"),
+    SERRA_ERROR(INVALID_HANDLE, "invalid resource handle"),
+    SERRA_ERROR(NOT_FOUND, "named symbol not found"),
+    SERRA_ERROR(NOT_READY, "the work has not finished"),
+    SERRA_ERROR(ILLEGAL_ADDRESS, "a kernel accessed an illegal address"),
+    SERRA_ERROR(LAUNCH_OUT_OF_RESOURCES, "too many resources requested for launch"),
+    SERRA_ERROR(LAUNCH_TIMEOUT, "a kernel could not finish"),
+    SERRA_ERROR(CONTEXT_IS_DESTROYED, "the context is destroyed"),
+    SERRA_ERROR(ASSERT, "a device-side assertion failed"),
+    SERRA_ERROR(HOST_MEMORY_ALREADY_REGISTERED, "the host memory is already registered"),
+    SERRA_ERROR(HOST_MEMORY_NOT_REGISTERED, "the host memory is not registered"),
+    SERRA_ERROR(ILLEGAL_INSTRUCTION, "a kernel ran an illegal instruction"),
+    SERRA_ERROR(MISALIGNED_ADDRESS, "a kernel accessed a misaligned address"),
+    SERRA_ERROR(INVALID_ADDRESS_SPACE, "a kernel used the wrong address space"),
+    SERRA_ERROR(INVALID_PC, "a kernel branched outside its code"),
+    SERRA_ERROR(LAUNCH_FAILED, "a kernel failed"),
+    SERRA_ERROR(NOT_SUPPORTED, "operation not supported"),
+    SERRA_ERROR(UNKNOWN, "unknown error"),
+};
+#undef SERRA_ERROR
+
+CUresult look_up(CUresult code, const char* Status::* field, const char** text) {
+  if (!text)
+    return CUDA_ERROR_INVALID_VALUE;
+  const auto* status = std::ranges::find(statuses, code, &Status::code);
+  *text = status == statuses.end() ? nullptr : status->*field;
+  return *text ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+} // namespace
+
+CUresult cuGetErrorName(CUresult error, const char** text) {
+  return look_up(error, &Status::name, text);
+}
+
+CUresult cuGetErrorString(CUresult error, const char** text) {
+  return look_up(error, &Status::meaning, text);
+}

@@ -1,0 +1,134 @@
+// A warp's matrix instructions: `mma`, and the loads and stores of its fragments.
+
+#include "runtime/sim/isa/fragments.h"
+
+#include <cstring>
+
+namespace serra::sim {
+namespace {
+
+using Manner = SharedMemory::Manner;
+constexpr uint32_t row_bytes = 16;
+
+void multiply(Decoder& d) {
+  take_aligned(d);
+  const unsigned depth = 4U << d.choose({"m16n8k4", "m16n8k8", "m16n8k16"});
+  d.choose({"row"});
+  d.choose({"col"});
+  const Type result = d.take_type({Type::f32, Type::f16});
+  const Type type = d.take_type({Type::f16, Type::bf16, Type::tf32});
+  d.take_type({type});
+  d.take_type({result});
+  const unsigned blocks = depth * bytes_of(type) / row_bytes;
+  if ((blocks != 1 && blocks != 2) || (result == Type::f16 && type != Type::f16))
+    d.reject("the shape and types do not go together");
+  d.require_sm(type == Type::f16 && depth == 8 ? 75 : 80);
+
+  const size_t accumulators = result == Type::f32 ? 4 : 2;
+  const auto out = d.results(accumulators, Type::b32);
+  const auto a = d.sources(2 * blocks, Type::b32);
+  const auto b = d.sources(blocks, Type::b32);
+  const auto c = d.sources(accumulators, result == Type::f32 ? Type::f32 : Type::b32);
+  d.details.role = OpDetails::Role::mma;
+  d.emit_wide([=](Warp& warp, Mask mask) {
+    warp.require_all_lanes(mask);
+    MatrixA left;
+    MatrixB right;
+    Accumulators sums;
+    for (unsigned i = 0; i < a.size(); ++i)
+      left.set(i, Block8(warp.row(a[i]), type));
+    for (unsigned i = 0; i < b.size(); ++i)
+      right.set(i, Block8(warp.row(b[i]), type));
+    sums.load(warp, c.data(), result);
+    sums.add_product(left, right, depth);
+    sums.store(warp, out.data(), result);
+  });
+}
+
+/// What `ldmatrix` and `stmatrix` have in common. Lane 8i + r names row r of block i.
+struct BlockTransfer {
+  explicit BlockTransfer(Decoder& d)
+      : count(1U << d.choose({"x1", "x2", "x4"})), transpose(d.take("trans")),
+        space(d.take_space()) {
+    take_aligned(d);
+    d.choose({"m8n8"});
+    d.take_type({Type::b16});
+    if (space != Space::shared && space != Space::generic)
+      d.reject("the matrix must be in shared memory");
+  }
+
+  Access rows(Warp& warp, Mask mask, const Address& address, Intent intent) const {
+    warp.require_all_lanes(mask);
+    const Mask lanes = all_lanes >> (warp_size - 8 * count);
+    Access access(warp, lanes, address, row_bytes, intent);
+    if (const Mask outside = lanes & ~access.shared)
+      warp.fault(first_lane(outside), CUDA_ERROR_INVALID_ADDRESS_SPACE,
+                 "the address is not in shared memory");
+    return access;
+  }
+
+  unsigned count;
+  bool transpose;
+  Space space;
+};
+
+void load_matrix(Decoder& d) {
+  d.require_sm(75);
+  const BlockTransfer transfer(d);
+  const auto out = d.results(transfer.count, Type::b32);
+  d.emit([=, address = d.address(transfer.space)](Warp& warp, Mask mask) {
+    const Access access = transfer.rows(warp, mask, address, Intent::read);
+    for (unsigned block = 0; block < transfer.count; ++block) {
+      Lanes<uint32_t>& words = warp.row(out[block]);
+      for (unsigned row = 0; row < 8; ++row) {
+        const unsigned lane = 8 * block + row;
+        warp.block().shared().read(warp, lane, access.address[lane], row_bytes, Manner::collective);
+        std::memcpy(&words[4 * row], access.host[lane], row_bytes);
+      }
+      if (transfer.transpose)
+        words = transposed(words);
+    }
+  });
+}
+
+void store_matrix(Decoder& d) {
+  d.require_sm(90);
+  const BlockTransfer transfer(d);
+  const Address address = d.address(transfer.space);
+  d.emit([=, in = d.sources(transfer.count, Type::b32)](Warp& warp, Mask mask) {
+    const Access access = transfer.rows(warp, mask, address, Intent::write);
+    for (unsigned block = 0; block < transfer.count; ++block) {
+      const Lanes<uint32_t>& fragment = warp.row(in[block]);
+      const Lanes<uint32_t> words = transfer.transpose ? transposed(fragment) : fragment;
+      for (unsigned row = 0; row < 8; ++row)
+        warp.block().shared().write(warp, 8 * block + row, access.address[8 * block + row],
+                                    &words[4 * row], row_bytes, Manner::collective);
+    }
+    warp.block().note_store();
+  });
+}
+
+void move_matrix(Decoder& d) {
+  take_aligned(d);
+  d.choose({"m8n8"});
+  d.choose({"trans"});
+  d.take_type({Type::b16});
+  const Slot out = d.result(Type::b32);
+  d.emit([out, in = d.source(Type::b32)](Warp& warp, Mask mask) {
+    warp.require_all_lanes(mask);
+    warp.put(out, transposed(warp.row(in)), mask);
+  });
+}
+
+} // namespace
+
+void add_mma_opcodes(Opcodes& opcodes) {
+  opcodes.insert({
+      {"mma", multiply},
+      {"ldmatrix", load_matrix},
+      {"stmatrix", store_matrix},
+      {"movmatrix", move_matrix},
+  });
+}
+
+} // namespace serra::sim

@@ -1,0 +1,169 @@
+#include "runtime/sim/machine/shared_memory.h"
+
+#include "runtime/sim/machine/block.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace serra::sim {
+
+void SharedMemory::Knowledge::merge(const Knowledge& other) {
+  for (unsigned warp = 0; warp < max_warps; ++warp) {
+    done[warp] = std::max(done[warp], other.done[warp]);
+    fenced[warp] = std::max(fenced[warp], other.fenced[warp]);
+  }
+}
+
+SharedMemory::SharedMemory(uint32_t size, unsigned granule, unsigned warps)
+    : data_(size), cells_(align_up(size, granule) / granule), known_(warps),
+      granule_shift_(std::countr_zero(granule)) {}
+
+void SharedMemory::reset() {
+  if (std::exchange(written_, false))
+    std::ranges::fill(cells_, Cell{});
+  for (unsigned warp = 0; warp < known_.size(); ++warp) {
+    known_[warp] = {};
+    known_[warp].done[warp] = 1;
+  }
+}
+
+const SharedMemory::Knowledge& SharedMemory::synchronize(unsigned warp) {
+  ++known_[warp].done[warp];
+  return known_[warp];
+}
+
+void SharedMemory::fence_async_proxy(unsigned warp) {
+  known_[warp].fenced = synchronize(warp).done;
+}
+
+SharedMemory::Stamp SharedMemory::stamp(const Warp& warp, unsigned lane, Manner manner) const {
+  return {known_[warp.index()].done[warp.index()], warp.pc(), warp.thread(lane),
+          static_cast<uint32_t>(manner)};
+}
+
+inline bool SharedMemory::ordered(Stamp earlier, Stamp now) const {
+  return earlier.time < known_[now.warp()].done[earlier.warp()] || earlier.time == 0 ||
+         earlier.thread == now.thread ||
+         (earlier.is(Manner::collective) && earlier.warp() == now.warp());
+}
+
+void SharedMemory::report(const Warp& warp, Stamp now, uint32_t address, std::string_view problem,
+                          std::string_view relation, Stamp other) {
+  const Block& block = warp.block();
+  warp.fault(now.thread % warp_size, CUDA_ERROR_LAUNCH_FAILED,
+             fmt::format("{}: byte {} of shared memory {} by thread {} in {}", problem,
+                         address - base, relation, block.describe_thread(other.thread),
+                         block.program().describe(other.pc)));
+}
+
+inline void SharedMemory::check_read(const Warp& warp, const Cell& cell, uint32_t address,
+                                     Stamp now) const {
+  if (cell.write.time == 0) [[unlikely]]
+    warp.fault(now.thread % warp_size, CUDA_ERROR_LAUNCH_FAILED,
+               fmt::format("uninitialised read: no write to byte {} of shared memory is ordered "
+                           "before it",
+                           address - base));
+  if (cell.copies_in_flight) [[unlikely]]
+    report(warp, now, address, "read before cp.async wait", "is still being copied", cell.write);
+  if (ordered(cell.write, now)) [[likely]]
+    return;
+  const bool both_strong = cell.write.is(Manner::strong) && now.is(Manner::strong);
+  if (!both_strong && !(cell.replicas & lane_bit[now.warp()]))
+    report(warp, now, address, "read-after-write race", "was written, with no barrier since,",
+           cell.write);
+}
+
+inline void SharedMemory::note_read(Cell& cell, Stamp read, Stamp now) const {
+  // Of the reads that a later write could race with, those of other warps are worth the most.
+  auto& [latest, older] = cell.reads;
+  if (!ordered(latest, now) && (latest.warp() != read.warp() || ordered(older, now)))
+    older = latest;
+  latest = read;
+}
+
+inline void SharedMemory::note_write(Cell& cell, Stamp now, bool replica) const {
+  if (replica) {
+    // The displaced write still conflicts with any different value, just as a read does.
+    cell.replicas |= lane_bit[cell.write.warp()] | lane_bit[now.warp()];
+    note_read(cell, cell.write, now);
+  } else {
+    cell.replicas = 0;
+  }
+  cell.write = now;
+}
+
+void SharedMemory::read(const Warp& warp, unsigned lane, uint32_t address, uint32_t size,
+                        Manner manner) {
+  const Stamp now = stamp(warp, lane, manner);
+  for (uint32_t at = address; at < address + size; at += granule()) {
+    check_read(warp, cell(at), at, now);
+    note_read(cell(at), now, now);
+  }
+}
+
+void SharedMemory::write(const Warp& warp, unsigned lane, uint32_t address, const void* value,
+                         uint32_t size, Manner manner) {
+  const Stamp now = stamp(warp, lane, manner);
+  const auto conflicts = [&](Stamp other) {
+    return !ordered(other, now) && !(other.is(Manner::strong) && now.is(Manner::strong));
+  };
+  for (uint32_t offset = 0; offset < size; offset += granule()) {
+    const uint32_t at = address + offset;
+    Cell& target = cell(at);
+    if (target.reads_in_flight) [[unlikely]]
+      report(warp, now, at, "write before wgmma wait", "is still being read", target.reads[0]);
+    const bool contested = target.copies_in_flight || conflicts(target.write);
+    const bool replica =
+        (contested || target.replicas) &&
+        std::memcmp(bytes(at), static_cast<const std::byte*>(value) + offset, granule()) == 0;
+    if (!replica) {
+      if (target.copies_in_flight) [[unlikely]]
+        report(warp, now, at, "write before cp.async wait", "is still being copied", target.write);
+      if (contested) [[unlikely]]
+        report(warp, now, at, "write-after-write race",
+               "was given another value, with no barrier since,", target.write);
+      for (const Stamp read : target.reads)
+        if (conflicts(read)) [[unlikely]]
+          report(warp, now, at, "write-after-read race", "was used, with no barrier since,", read);
+    }
+    note_write(target, now, replica && contested);
+    target.copies_in_flight += manner == Manner::copied;
+  }
+  std::memcpy(bytes(address), value, size);
+  written_ = true;
+}
+
+void SharedMemory::finish_copy(const Warp& warp, unsigned lane, uint32_t address, uint32_t size) {
+  Stamp now = stamp(warp, lane, Manner::copied);
+  for (uint32_t at = address; at < address + size; at += granule()) {
+    Cell& target = cell(at);
+    --target.copies_in_flight;
+    now.pc = target.write.pc;
+    target.write = now;
+  }
+}
+
+void SharedMemory::begin_async_read(const Warp& warp, uint32_t address) {
+  const Stamp now = stamp(warp, 0, Manner::collective);
+  for (uint32_t at = address; at < address + 16; at += granule()) {
+    Cell& source = cell(at);
+    check_read(warp, source, at, now);
+    const Stamp write = source.write;
+    if (!write.is(Manner::copied) && write.time >= known_[now.warp()].fenced[write.warp()])
+      report(warp, now, at, "missing fence.proxy.async", "was written, with no proxy fence since,",
+             write);
+    note_read(source, now, now);
+    ++source.reads_in_flight;
+  }
+}
+
+void SharedMemory::finish_async_read(const Warp& warp, uint32_t address, uint32_t pc) {
+  Stamp now = stamp(warp, 0, Manner::collective);
+  now.pc = pc;
+  for (uint32_t at = address; at < address + 16; at += granule()) {
+    --cell(at).reads_in_flight;
+    note_read(cell(at), now, now);
+  }
+}
+
+} // namespace serra::sim

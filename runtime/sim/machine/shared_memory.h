@@ -1,0 +1,106 @@
+// A block's shared memory, with the history that finds races and reads of unwritten bytes.
+//
+// Each warp has a vector clock, which barriers advance and merge. Each granule remembers its last
+// write and two reads. An access is a race if it conflicts with one of those that its thread is
+// not ordered after, so the verdict does not depend on the order in which warps happened to run.
+#pragma once
+
+#include "runtime/sim/machine/lanes.h"
+
+#include <cstddef>
+#include <string_view>
+#include <vector>
+
+namespace serra::sim {
+
+class Warp;
+
+class SharedMemory {
+public:
+  /// The first address. As on hardware, the kilobyte below it belongs to the system.
+  static constexpr uint32_t base = 1024;
+
+  enum class Manner : uint8_t {
+    plain,
+    /// Atomic or volatile: two of these do not race.
+    strong,
+    /// Made by the warp as one, so it precedes whatever any of its lanes does next.
+    collective,
+    /// Made by `cp.async`.
+    copied,
+  };
+
+  /// Every write must cover whole granules.
+  SharedMemory(uint32_t size, unsigned granule, unsigned warps);
+  /// Forgets everything, for the next block.
+  void reset();
+
+  uint32_t size() const { return data_.size(); }
+  bool contains(uint64_t address, uint32_t size) const {
+    return size <= data_.size() && address - base <= data_.size() - size;
+  }
+  std::byte* bytes(uint32_t address) { return data_.data() + (address - base); }
+
+  // These take addresses that are in bounds and aligned.
+  void read(const Warp& warp, unsigned lane, uint32_t address, uint32_t size, Manner manner);
+  void write(const Warp& warp, unsigned lane, uint32_t address, const void* value, uint32_t size,
+             Manner manner);
+
+  /// Ends a `copied` write. Until then nothing may touch its bytes.
+  void finish_copy(const Warp& warp, unsigned lane, uint32_t address, uint32_t size);
+  /// Bracket a read of 16 bytes by `wgmma`, during which nothing may write them.
+  void begin_async_read(const Warp& warp, uint32_t address);
+  void finish_async_read(const Warp& warp, uint32_t address, uint32_t pc);
+
+  /// What a warp knows to have happened: for each warp, a time that those accesses are before.
+  struct Knowledge {
+    std::array<uint32_t, max_warps> done{};
+    /// The same, for writes that a proxy fence has also made visible to `wgmma`.
+    std::array<uint32_t, max_warps> fenced{};
+    void merge(const Knowledge& other);
+  };
+
+  /// Orders what the lanes of a warp have done before what they do next, and returns it all.
+  const Knowledge& synchronize(unsigned warp);
+  void learn(unsigned warp, const Knowledge& knowledge) { known_[warp].merge(knowledge); }
+  void fence_async_proxy(unsigned warp);
+
+private:
+  struct Stamp {
+    /// 0 if there has been no such access.
+    uint32_t time;
+    uint32_t pc : 20;
+    uint32_t thread : 10;
+    uint32_t manner : 2;
+
+    unsigned warp() const { return thread / warp_size; }
+    bool is(Manner other) const { return manner == static_cast<unsigned>(other); }
+  };
+
+  struct Cell {
+    Stamp write;
+    std::array<Stamp, 2> reads;
+    /// The warps that wrote the current value, if several threads did so at once.
+    uint32_t replicas;
+    uint16_t copies_in_flight;
+    uint16_t reads_in_flight;
+  };
+
+  Stamp stamp(const Warp& warp, unsigned lane, Manner manner) const;
+  Cell& cell(uint32_t address) { return cells_[(address - base) >> granule_shift_]; }
+  uint32_t granule() const { return 1U << granule_shift_; }
+  bool ordered(Stamp earlier, Stamp now) const;
+  void check_read(const Warp& warp, const Cell& cell, uint32_t address, Stamp now) const;
+  void note_read(Cell& cell, Stamp read, Stamp now) const;
+  void note_write(Cell& cell, Stamp now, bool replica) const;
+  [[noreturn]] static void report(const Warp& warp, Stamp now, uint32_t address,
+                                  std::string_view problem, std::string_view relation, Stamp other);
+
+  std::vector<std::byte> data_;
+  std::vector<Cell> cells_;
+  std::vector<Knowledge> known_;
+  unsigned granule_shift_;
+  bool written_ = false;
+};
+
+} // namespace serra::sim
