@@ -7,3 +7,5 @@ add_executable(serra-exit-probe exit_probe.cpp)
 serra_configure(serra-exit-probe)
 target_link_libraries(serra-exit-probe PRIVATE serra)
 add_dependencies(serra-test-runtime serra-exit-probe)
+
+add_subdirectory(sim)

@@ -1,0 +1,101 @@
+"""Small Triton kernels, whose PTX calibrates the simulator. They are compiled, never run here."""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+import triton
+import triton.language as tl
+
+jit = cast("Callable[[Callable[..., None]], Any]", triton.jit)
+
+
+@jit
+def elementwise(x: tl.tensor, y: tl.tensor, out: tl.tensor, n: tl.tensor) -> None:
+    index = tl.program_id(0) * 512 + tl.arange(0, 512)
+    a = tl.load(x + index, index < n)
+    b = tl.load(y + index, index < n)
+    tl.store(out + index, tl.where(a > b, a * b + 1, tl.exp(a) - b), index < n)
+
+
+@jit
+def reduce(x: tl.tensor, sums: tl.tensor, peaks: tl.tensor, places: tl.tensor) -> None:
+    rows = tl.arange(0, 16)
+    columns = tl.arange(0, 64)
+    tile = tl.load(x + rows[:, None] * 64 + columns[None, :])
+    tl.store(sums + columns, tl.sum(tile, 0))
+    tl.store(peaks + rows, tl.max(tile, 1))
+    tl.store(places + rows, tl.argmin(tile, 1))
+
+
+@jit
+def scan(x: tl.tensor, out: tl.tensor, n: tl.tensor) -> None:
+    index = tl.arange(0, 512)
+    tl.store(out + index, tl.cumsum(tl.load(x + index, index < n, 0), 0), index < n)
+
+
+@jit
+def transpose(x: tl.tensor, out: tl.tensor) -> None:
+    rows = tl.arange(0, 32)[:, None]
+    columns = tl.arange(0, 64)[None, :]
+    tl.store(out + columns * 32 + rows, tl.load(x + rows * 64 + columns))
+
+
+@jit
+def atomics(
+    bins: tl.tensor, x: tl.tensor, sums: tl.tensor, peaks: tl.tensor, counts: tl.tensor
+) -> None:
+    index = tl.program_id(0) * 128 + tl.arange(0, 128)
+    place = tl.load(bins + index)
+    value = tl.load(x + index)
+    tl.atomic_add(sums + place, value)
+    tl.atomic_max(peaks + place, value)
+    tl.atomic_add(counts + place, 1, sem="relaxed")
+
+
+@jit
+def matmul(
+    a: tl.tensor,
+    b: tl.tensor,
+    c: tl.tensor,
+    m: tl.tensor,
+    n: tl.tensor,
+    k: tl.tensor,
+    transpose_a: tl.constexpr,
+    transpose_b: tl.constexpr,
+    block_n: tl.constexpr,
+    block_k: tl.constexpr,
+) -> None:
+    rows = (tl.program_id(0) * 64 + tl.arange(0, 64))[:, None]
+    columns = (tl.program_id(1) * block_n + tl.arange(0, block_n))[None, :]
+    total = tl.zeros((64, block_n), tl.float32)
+    for start in range(0, k, block_k):
+        across = start + tl.arange(0, block_k)[None, :]
+        down = start + tl.arange(0, block_k)[:, None]
+        a_at = across * m + rows if transpose_a else rows * k + across
+        b_at = columns * k + down if transpose_b else down * n + columns
+        left = tl.load(a + a_at, (rows < m) & (across < k), 0.0)
+        right = tl.load(b + b_at, (down < k) & (columns < n), 0.0)
+        total = tl.dot(left, right, total, input_precision="tf32")
+    tl.store(c + rows * n + columns, total, (rows < m) & (columns < n))
+
+
+@jit
+def attention(q: tl.tensor, k: tl.tensor, v: tl.tensor, out: tl.tensor, n: tl.tensor) -> None:
+    rows = (tl.program_id(0) * 64 + tl.arange(0, 64))[:, None]
+    width = tl.arange(0, 32)[None, :]
+    queries = tl.load(q + rows * 32 + width, rows < n, 0.0)
+    peak = tl.full((64,), float("-inf"), tl.float32)
+    weight = tl.zeros((64,), tl.float32)
+    total = tl.zeros((64, 32), tl.float32)
+    for start in range(0, n, 32):
+        others = start + tl.arange(0, 32)
+        keys = tl.load(k + others[:, None] * 32 + width, others[:, None] < n, 0.0)
+        values = tl.load(v + others[:, None] * 32 + width, others[:, None] < n, 0.0)
+        scores = tl.where(others[None, :] < n, tl.dot(queries, tl.trans(keys)), float("-inf"))
+        higher = tl.maximum(peak, tl.max(scores, 1))
+        shares = tl.exp2(scores - higher[:, None])
+        decay = tl.exp2(peak - higher)
+        weight = weight * decay + tl.sum(shares, 1)
+        total = tl.dot(shares.to(values.dtype), values, total * decay[:, None])
+        peak = higher
+    tl.store(out + rows * 32 + width, (total / weight[:, None]).to(queries.dtype), rows < n)

@@ -1,0 +1,189 @@
+// Triton's PTX is known to be right on hardware, so it must give right answers here.
+
+#include "tests/runtime/sim/fixtures.h"
+#include "tests/runtime/sim/formats.h"
+#include "tests/runtime/sim/harness.h"
+
+#include <numeric>
+
+namespace serra::test::sim {
+namespace {
+
+template <class... Args>
+CUresult run(const Fixture& fixture, const std::string& name, std::array<unsigned, 3> grid,
+             const Args&... args) {
+  const Kernel kernel(fixture.ptx, name);
+  ok(cuFuncSetAttribute(kernel.function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                        fixture.shared_bytes));
+  return kernel.run({128, grid, fixture.shared_bytes}, args...);
+}
+
+/// Random numbers on the device, and the values that a tensor core sees in them.
+struct Operand {
+  Operand(const std::string& type, size_t count, unsigned seed) {
+    const std::vector<float> numbers = random_floats(count, seed);
+    const Format format = type == "f16" ? f16 : bf16;
+    std::vector<uint16_t> halves;
+    for (const float number : numbers) {
+      halves.push_back(format.encode(number));
+      values.push_back(type == "tf32" ? tf32(number) : format.decode(halves.back()));
+    }
+    address = type == "tf32" ? Array(numbers).address : Array(halves).address;
+  }
+
+  CUdeviceptr address;
+  std::vector<double> values;
+};
+
+void check_matmul(const Gpu& gpu, const std::string& type, const std::string& variant,
+                  unsigned block_n, int n, int k) {
+  CAPTURE(gpu.architecture(), type, variant);
+  const int m = 80;
+  const Operand a(type, m * k, 1);
+  const Operand b(type, k * n, 2);
+  const Array<float> c(m * n);
+  ok(run({gpu.architecture(), "matmul_" + type + "_" + variant}, "matmul",
+         {2, (n + block_n - 1) / block_n, 1}, a.address, b.address, c, m, n, k));
+
+  std::vector<double> expected(m * n);
+  for (int row = 0; row < m; ++row)
+    for (int column = 0; column < n; ++column)
+      for (int i = 0; i < k; ++i)
+        expected[row * n + column] += a.values[variant[0] == 't' ? i * m + row : row * k + i] *
+                                      b.values[variant[1] == 't' ? column * k + i : i * n + column];
+  // Only the f32 sums round. Keeping TF32's low bits would be off by about 1e-2.
+  CHECK(worst_error(c.read(), expected) < 5e-5);
+}
+
+struct Attention {
+  static constexpr int rows = 150;
+  static constexpr int width = 32;
+
+  CUresult run(const Fixture& fixture) const {
+    return sim::run(fixture, "attention", {3, 1, 1}, q.address, k.address, v.address, out, rows);
+  }
+
+  double error() const {
+    std::vector<double> expected(rows * width);
+    for (int row = 0; row < rows; ++row) {
+      double total = 0;
+      for (int other = 0; other < rows; ++other) {
+        const double* query = &q.values[row * width];
+        const double share =
+            std::exp2(std::inner_product(query, query + width, &k.values[other * width], 0.0));
+        total += share;
+        for (int i = 0; i < width; ++i)
+          expected[row * width + i] += share * v.values[other * width + i];
+      }
+      for (int i = 0; i < width; ++i)
+        expected[row * width + i] /= total;
+    }
+    std::vector<float> actual;
+    for (const uint16_t bits : out.read())
+      actual.push_back(bf16.decode(bits));
+    return worst_error(actual, expected);
+  }
+
+  Operand q{"bf16", rows * width, 1};
+  Operand k{"bf16", rows * width, 2};
+  Operand v{"bf16", rows * width, 3};
+  Array<uint16_t> out{rows * width};
+};
+
+TEST_CASE("Triton's elementwise kernel") {
+  const Gpu gpu(GENERATE(0, 1));
+  const int n = 1200;
+  const auto x = random_floats(n, 1);
+  const auto y = random_floats(n, 2);
+  const Array<float> out(n);
+  ok(run({gpu.architecture(), "elementwise"}, "elementwise", {3, 1, 1}, Array(x), Array(y), out,
+         n));
+  std::vector<double> expected(n);
+  for (int i = 0; i < n; ++i)
+    expected[i] = x[i] > y[i] ? double{x[i]} * y[i] + 1 : std::exp(double{x[i]}) - y[i];
+  CHECK(worst_error(out.read(), expected) < 1e-6);
+}
+
+TEST_CASE("Triton's reductions along both axes") {
+  const Gpu gpu(GENERATE(0, 1));
+  const auto x = random_floats(16 * 64, 1);
+  const Array<float> sums(64);
+  const Array<float> peaks(16);
+  const Array<int> places(16);
+  ok(run({gpu.architecture(), "reduce"}, "reduce", {1, 1, 1}, Array(x), sums, peaks, places));
+  std::vector<double> expected(64);
+  for (size_t i = 0; i < x.size(); ++i)
+    expected[i % 64] += x[i];
+  CHECK(worst_error(sums.read(), expected) < 2e-6);
+  for (int row = 0; row < 16; ++row) {
+    const auto first = x.begin() + row * 64;
+    CHECK(peaks.read()[row] == *std::max_element(first, first + 64));
+    CHECK(places.read()[row] == std::min_element(first, first + 64) - first);
+  }
+}
+
+TEST_CASE("Triton's scan") {
+  const Gpu gpu(GENERATE(0, 1));
+  const int n = 437;
+  auto x = random_words(n, 1);
+  const Array<uint32_t> out(n);
+  ok(run({gpu.architecture(), "scan"}, "scan", {1, 1, 1}, Array(x), out, n));
+  std::partial_sum(x.begin(), x.end(), x.begin());
+  CHECK(out.read() == x);
+}
+
+TEST_CASE("Triton's transpose through shared memory") {
+  const Gpu gpu(GENERATE(0, 1));
+  std::vector<uint16_t> x(32 * 64);
+  std::iota(x.begin(), x.end(), 0);
+  const Array<uint16_t> out(x.size());
+  ok(run({gpu.architecture(), "transpose"}, "transpose", {1, 1, 1}, Array(x), out));
+  for (size_t i = 0; i < x.size(); ++i)
+    x[i] = i % 32 * 64 + i / 32;
+  CHECK(out.read() == x);
+}
+
+TEST_CASE("Triton's atomics") {
+  const Gpu gpu(GENERATE(0, 1));
+  const auto x = random_floats(384, 1);
+  auto bins = random_words(x.size(), 2);
+  std::vector<double> expected_sums(97);
+  std::vector<float> expected_peaks(97, -2);
+  std::vector<int> expected_counts(97);
+  const Array sums(std::vector<float>(97));
+  const Array peaks(expected_peaks);
+  const Array counts(expected_counts);
+  for (size_t i = 0; i < x.size(); ++i) {
+    const uint32_t bin = bins[i] %= 97;
+    expected_sums[bin] += x[i];
+    expected_peaks[bin] = std::max(expected_peaks[bin], x[i]);
+    ++expected_counts[bin];
+  }
+  ok(run({gpu.architecture(), "atomics"}, "atomics", {3, 1, 1}, Array(bins), Array(x), sums, peaks,
+         counts));
+  CHECK(worst_error(sums.read(), expected_sums) < 2e-6);
+  CHECK(peaks.read() == expected_peaks);
+  CHECK(counts.read() == expected_counts);
+}
+
+TEST_CASE("Triton's tensor-core matmul in each type, with each operand transposed") {
+  const Gpu gpu(GENERATE(0, 1));
+  const std::string type = GENERATE("f16", "bf16", "tf32");
+  const std::string variant = GENERATE("nn", "nt", "tn", "tt");
+  check_matmul(gpu, type, variant, type == "bf16" ? 32 : 16, 48, 144);
+}
+
+TEST_CASE("Triton's matmul with a wide tile") {
+  check_matmul(Gpu(GENERATE(0, 1)), "f16", "wide", 128, 144, 272);
+}
+
+TEST_CASE("Triton's flash attention") {
+  const Gpu gpu(GENERATE(0, 1));
+  const Attention attention;
+  ok(attention.run({gpu.architecture(), "attention"}));
+  // The shares and the result each round to bf16, and the values are below 1.
+  CHECK(attention.error() < 0x1p-8);
+}
+
+} // namespace
+} // namespace serra::test::sim
