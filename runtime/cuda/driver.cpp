@@ -1,7 +1,6 @@
 #include "runtime/cuda/driver.h"
 
 #include "runtime/lib/file.h"
-#include "serra/sim/extensions.h"
 
 #include <atomic>
 #include <cstdlib>
@@ -24,8 +23,9 @@ Driver::Driver(DeviceKind kind) {
   const SharedLibrary library(simulated ? library_directory() / "libserra-simcuda.so"
                                         : "libcuda.so.1");
   SERRA_DRIVER_FUNCTIONS(SERRA_RESOLVE_FUNCTION)
-  if (simulated)
-    last_fault_ = library.find<decltype(serraSimLastFault)>(SERRA_SYMBOL_NAME(serraSimLastFault));
+  if (simulated) {
+    SERRA_SIMULATOR_FUNCTIONS(SERRA_RESOLVE_FUNCTION)
+  }
 
   SERRA_CUDA_CALL(*this, cuInit, 0);
   SERRA_CUDA_CALL(*this, cuDeviceGetCount, &device_count_);
@@ -92,7 +92,8 @@ void Driver::raise(CUresult status, std::string_view what) const {
             : fmt::format("{} failed with status {}", what, static_cast<int>(status));
   if (status == CUDA_ERROR_OUT_OF_MEMORY)
     throw OutOfMemory(message);
-  if (const char* fault = last_fault_ ? last_fault_() : nullptr; fault && *fault)
+  if (const char* fault = api_.serraSimLastFault ? api_.serraSimLastFault() : nullptr;
+      fault && *fault)
     message += fmt::format(": {}", fault);
   throw DeviceError(message);
 }

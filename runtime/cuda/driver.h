@@ -3,6 +3,7 @@
 
 #include "runtime/lib/shared_library.h"
 #include "runtime/lib/test_api.h"
+#include "runtime/sim/include/serra/sim/extensions.h"
 #include "serra/runtime/device.h"
 
 #include <cuda.h>
@@ -23,6 +24,7 @@
   X(cuMemsetD8Async) X(cuMemsetD16Async) X(cuMemsetD32Async)                                       \
   X(cuModuleLoadDataEx) X(cuModuleUnload) X(cuModuleGetFunction) X(cuFuncSetAttribute)             \
   X(cuLaunchKernel)
+#define SERRA_SIMULATOR_FUNCTIONS(X) X(serraSimLastFault) X(serraSimProfile) X(serraSimResetProfile)
 // clang-format on
 
 /// Calls a Driver API function through a Driver or a Context, and throws if it fails.
@@ -35,6 +37,8 @@ class SERRA_TEST_API Driver {
 public:
   struct Api {
     SERRA_DRIVER_FUNCTIONS(SERRA_DECLARE_FUNCTION)
+    // Null in a real driver.
+    SERRA_SIMULATOR_FUNCTIONS(SERRA_DECLARE_FUNCTION)
   };
 
   /// Loads and initialises the driver on first use. Throws DeviceError if it cannot.
@@ -61,7 +65,6 @@ private:
 
   Api api_{};
   int device_count_ = 0;
-  const char* (*last_fault_)() = nullptr;
 };
 
 inline CUdeviceptr device_pointer(const void* pointer) {
