@@ -8,6 +8,7 @@ option(SERRA_WERROR "Treat compiler warnings as errors" OFF)
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(SerraTargets)
 include(SerraDependencies)
+include(SerraMLIR)
 
 # Each library folder adds its objects to this one self-contained library.
 add_library(serra SHARED)
@@ -16,7 +17,12 @@ serra_configure(serra)
 target_include_directories(serra PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_options(serra PRIVATE LINKER:--gc-sections LINKER:--exclude-libs,ALL)
 
+add_subdirectory(mlir)
 add_subdirectory(runtime)
+add_subdirectory(dsl)
+add_subdirectory(jit)
+add_subdirectory(ops)
+add_subdirectory(tools/serra-opt)
 
 if(SERRA_BUILD_TESTS)
   enable_testing()

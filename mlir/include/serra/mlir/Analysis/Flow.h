@@ -1,0 +1,32 @@
+// Follows values through structured control flow, and pointers back to the kernel's arguments.
+#pragma once
+
+#include "serra/mlir/Dialect/Tile.h"
+
+#include "llvm/ADT/SetVector.h"
+
+namespace mlir::tile {
+
+/// The values that an `scf` op passes to `value`, one of its results or carried block arguments.
+/// Empty for any other value.
+SmallVector<Value, 2> incomingValues(Value value);
+
+/// The results and block arguments that an operand of an `scf` op or terminator is passed to.
+SmallVector<Value, 2> outgoingValues(OpOperand& use);
+
+/// Calls `visit` on each block argument and result under `root`, definitions before their uses.
+void forEachValue(Operation* root, function_ref<void(Value)> visit);
+
+/// The pointer that `op` reads or writes global memory through, or null.
+Value accessedPointer(Operation* op);
+
+/// Whether `op` itself writes global memory.
+bool writesGlobal(Operation* op);
+
+/// Whether two pointers may derive from the same argument of the kernel.
+bool mayShareArgument(Value a, Value b);
+
+/// Whether anything in `scope` may write through the argument that `pointer` derives from.
+bool isWrittenIn(Operation* scope, Value pointer);
+
+} // namespace mlir::tile

@@ -1,0 +1,44 @@
+// What is certain about a kernel's integers and addresses, for choosing wide memory accesses.
+#pragma once
+
+#include "serra/mlir/Dialect/Tile.h"
+
+namespace mlir::tile {
+
+/// The widest access that one GPU thread can make.
+constexpr unsigned kMaxAccessBytes = 16;
+
+/// Every answer errs towards knowing nothing. A group of a tile is `n` elements that are adjacent
+/// in row-major order, from a multiple of `n` on; `n` is a power of two within the tile's size.
+class IndexAnalysis {
+public:
+  explicit IndexAnalysis(Operation* kernel);
+
+  /// Whether `n`, a power of two, divides every element of an integer, or an address in bytes.
+  bool isMultiple(Value value, uint64_t n) const;
+
+  /// Whether the elements of each group are equal.
+  bool isConstant(Value tile, unsigned n);
+
+  /// Whether each group counts up by one from a multiple of `n`.
+  bool isRun(Value tile, unsigned n);
+
+  /// How many elements of each group one aligned access can move.
+  unsigned accessLength(WindowOpInterface op);
+  unsigned accessLength(Value base, Value offsets);
+
+private:
+  unsigned trailingZeros(Value value) const;
+  unsigned transfer(Value value) const;
+  bool computeConstant(Value tile, unsigned n);
+  bool computeRun(Value tile, unsigned n);
+
+  DenseMap<Value, unsigned> zeros;
+  DenseMap<std::pair<Value, unsigned>, bool> constants;
+  DenseMap<std::pair<Value, unsigned>, bool> runs;
+};
+
+/// Whether a 64-bit index cannot be negative. Index arithmetic is taken not to overflow.
+bool isNonNegative(Value index);
+
+} // namespace mlir::tile

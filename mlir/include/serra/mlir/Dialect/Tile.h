@@ -1,0 +1,88 @@
+// The tile dialect, and the small queries that every pass makes of it.
+#pragma once
+
+#include "serra/mlir/Dialect/LinearLayout.h"
+
+#include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/TensorEncoding.h"
+#include "mlir/IR/TypeUtilities.h"
+
+#include "serra/mlir/Dialect/TileEnums.h.inc"
+
+namespace mlir::tile {
+
+/// The most elements that one tile may have.
+constexpr int64_t kMaxTileElements = 65536;
+
+/// On a kernel's argument: a power of two that divides the integer, or the address in bytes.
+constexpr StringLiteral kDivisibilityAttr = "tile.divisibility";
+/// On a kernel: how many warps run one program on a GPU. Four where it is absent.
+constexpr StringLiteral kWarpsAttr = "tile.warps";
+/// On a kernel, after `tile-plan-memory`: the on-chip bytes that one program needs.
+constexpr StringLiteral kMemoryAttr = "tile.memory";
+
+/// Whether a tensor type has at least one axis, and only sizes that are powers of two.
+bool hasTileShape(Type type);
+
+/// A scalar, vector or tile type with the shape and layout of `type`.
+Type withElementType(Type type, Type element);
+
+/// A scalar or tile type as kernel authors know it: "bool", "f32[64, 32]".
+std::string describeTile(Type type);
+
+/// Bytes that one element of `type` takes in memory.
+unsigned elementBytes(Type type);
+
+inline bool isTile(Value value) {
+  return isa<RankedTensorType>(value.getType());
+}
+
+inline RankedTensorType tileType(Value value) {
+  return cast<RankedTensorType>(value.getType());
+}
+
+inline ArrayRef<int64_t> shapeOf(Value value) {
+  return tileType(value).getShape();
+}
+
+/// The last axis whose size is not 1, along which elements are adjacent; else the last axis.
+unsigned innerAxis(ArrayRef<int64_t> shape);
+
+/// For a reshape that only adds or drops axes of size 1: the axis of `to` that each axis of `from`
+/// becomes, or -1 for those of size 1.
+std::optional<SmallVector<int>> matchAxes(ArrayRef<int64_t> from, ArrayRef<int64_t> to);
+
+/// The layout of a tile type that has one.
+LinearLayout layoutOf(Type type);
+RankedTensorType withLayout(Type type, const LinearLayout& layout);
+
+/// Whether `op` is an `arith` or `math` operation that works position by position.
+bool isElementwise(Operation* op);
+
+bool supportsAtomic(AtomicKind kind, Type element);
+
+/// Where an op came from: line 0 of "<unknown>" if that is not recorded.
+struct SourceLine {
+  StringRef file;
+  unsigned line;
+};
+SourceLine sourceLine(Location location);
+
+/// The number of warps of the kernel that is, or holds, `op`.
+unsigned numWarps(Operation* op);
+
+} // namespace mlir::tile
+
+#include "serra/mlir/Dialect/TileDialect.h.inc"
+#include "serra/mlir/Dialect/TileInterfaces.h.inc"
+#define GET_ATTRDEF_CLASSES
+#include "serra/mlir/Dialect/TileAttrs.h.inc"
+#define GET_TYPEDEF_CLASSES
+#include "serra/mlir/Dialect/TileTypes.h.inc"
+#define GET_OP_CLASSES
+#include "serra/mlir/Dialect/TileOps.h.inc"

@@ -1,0 +1,94 @@
+// The operations that passes introduce on the way to a machine. Part of TileOps.td.
+
+def Tile_AllocOp : Tile_Op<"alloc"> {
+  let summary = "On-chip memory that lives until its last use";
+  let description = [{
+    Shared memory on a GPU, and on a CPU a piece of the thread's scratch `arena`.
+    `tile-plan-memory` sets `offset`.
+  }];
+  let arguments = (ins Optional<AnyType>:$arena, I64Attr:$bytes, I64Attr:$alignment,
+                       OptionalAttr<I64Attr>:$offset);
+  let results = (outs Res<AnyType, "", [MemAlloc]>:$result);
+  let assemblyFormat = [{
+    $bytes `align` $alignment (`in` $arena^ `:` type($arena))? (`at` $offset^)? attr-dict
+    `:` type($result)
+  }];
+  let builders = [OpBuilder<(ins "SharedType":$type)>];
+}
+
+def Tile_ConvertLayoutOp : Tile_Op<"convert_layout", [Pure, SameOperandsAndResultElementType]> {
+  let summary = "The same tile under another layout";
+  let arguments = (ins Tile_Tile:$source);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = "$source attr-dict `:` type($source) `->` type($result)";
+  let hasVerifier = 1;
+}
+
+def Tile_SharedStoreOp : Tile_Op<"shared_store", [MemoryEffects<[MemWrite]>]> {
+  let summary = "Writes a tile to the first stage of a buffer, one thread for each element";
+  let arguments = (ins Tile_Tile:$value, Tile_SharedType:$buffer);
+  let assemblyFormat = [{
+    $value `,` $buffer attr-dict `:` type($value) `->` qualified(type($buffer))
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_SharedLoadOp : Tile_Op<"shared_load", [MemoryEffects<[MemRead]>]> {
+  let summary = "Reads a tile from the first stage of a buffer";
+  let arguments = (ins Tile_SharedType:$buffer);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = "$buffer attr-dict `:` qualified(type($buffer)) `->` type($result)";
+  let hasVerifier = 1;
+}
+
+def Tile_AsyncCopyOp : Tile_WindowOp<"async_copy", [MemoryEffects<[MemRead, MemWrite]>]> {
+  let summary = "Starts copying a window, with zeros outside the array, to a stage of a buffer";
+  let description = [{ The threads divide the work as they would hold a tile of `tileType`. }];
+  let arguments = !con(window, (ins Tile_SharedType:$buffer, I32:$stage,
+                                    TypeAttrOf<Tile_Tile>:$tileType));
+  let assemblyFormat = windowFormat # [{
+    `to` $buffer `[` $stage `]` `as` $tileType attr-dict
+    `:` qualified(type($base)) `->` qualified(type($buffer))
+  }];
+}
+
+def Tile_AsyncCommitOp : Tile_Op<"async_commit", [MemoryEffects<[MemWrite]>]> {
+  let summary = "Makes one group of the copies started since the last commit";
+  let assemblyFormat = "attr-dict";
+}
+
+def Tile_AsyncWaitOp : Tile_Op<"async_wait", [MemoryEffects<[MemRead, MemWrite]>]> {
+  let summary = "Waits for all but the newest `pending` groups, whose data lands in `buffers`";
+  let arguments = (ins Variadic<Tile_SharedType>:$buffers, I32Attr:$pending);
+  let assemblyFormat = "$buffers `pending` $pending attr-dict `:` qualified(type($buffers))";
+}
+
+def Tile_BarrierOp : Tile_Op<"barrier", [MemoryEffects<[MemRead, MemWrite]>]> {
+  let summary = "Waits for every thread of the program, and makes their writes visible";
+  let assemblyFormat = "attr-dict";
+}
+
+def Tile_MmaUnit : I32EnumAttr<"MmaUnit", "the hardware that multiplies", [
+    I32EnumAttrCase<"Scalar", 0, "scalar">, I32EnumAttrCase<"Warp", 1, "warp">,
+    I32EnumAttrCase<"Warpgroup", 2, "warpgroup">]> {
+  let cppNamespace = "::mlir::tile";
+}
+
+def Tile_MmaOp : Tile_Op<"mma",
+    [MemoryEffects<[MemRead]>, AllTypesMatch<["accumulator", "result"]>]> {
+  let summary = "A `tile.dot` whose operands are where the hardware reads them";
+  let description = [{
+    `rhs` is a stage of a shared buffer. So is `lhs`, unless it is a tile that is already laid out
+    as the tensor cores want it. A transposed operand is stored with its axes swapped.
+  }];
+  let arguments = (ins Tile_MmaUnit:$unit, AnyTypeOf<[Tile_Tile, Tile_SharedType]>:$lhs,
+                       I32:$lhsStage, Tile_SharedType:$rhs, I32:$rhsStage, Tile_Tile:$accumulator,
+                       UnitAttr:$lhsTransposed, UnitAttr:$rhsTransposed);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = [{
+    $unit $lhs `[` $lhsStage `]` (`transposed` $lhsTransposed^)? `,`
+    $rhs `[` $rhsStage `]` (`transposed` $rhsTransposed^)? `,` $accumulator attr-dict
+    `:` type($lhs) `,` qualified(type($rhs)) `->` type($result)
+  }];
+  let hasVerifier = 1;
+}

@@ -1,0 +1,93 @@
+// Every pass of the compiler. Pipelines.cpp gives their order.
+
+#ifndef SERRA_PASSES_TD
+#define SERRA_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+defvar KernelOp = "::mlir::func::FuncOp";
+defvar LLVMDialect = "::mlir::LLVM::LLVMDialect";
+defvar NVVMDialect = "::mlir::NVVM::NVVMDialect";
+defvar TileDialect = "::mlir::tile::TileDialect";
+
+//===--- Both targets -----------------------------------------------------------------------===//
+
+def CheckKernel : Pass<"tile-check", KernelOp> {
+  let summary = "Refuse valid IR that is beyond the compiler's limits";
+}
+
+def PromoteHalves : Pass<"tile-promote-halves", KernelOp> {
+  let summary = "Do 16-bit float arithmetic in f32, rounding after each operation";
+  let options = [Option<"dots", "dots", "bool", "false", "Widen the operands of dots too">];
+  let dependentDialects = [TileDialect];
+}
+
+def PlanMemory : Pass<"tile-plan-memory", "::mlir::ModuleOp"> {
+  let summary = "Give each tile.alloc an offset, reusing the bytes of dead buffers";
+  let options = [Option<"limit", "limit", "int64_t", "0", "Bytes available; 0 for no limit">];
+}
+
+def ExpandMath : Pass<"tile-expand-math", "::mlir::ModuleOp"> {
+  let summary = "Expand transcendental functions inline, and let multiplies and adds fuse";
+  let options = [Option<"gpu", "gpu", "bool", "false", "Use the GPU's special function unit">];
+  let dependentDialects = [TileDialect, LLVMDialect];
+}
+
+def ConvertToLLVM : Pass<"tile-convert-to-llvm", "::mlir::ModuleOp"> {
+  let summary = "Lower what remains, control flow and scalar arithmetic, to the LLVM dialect";
+  let dependentDialects = [LLVMDialect, "::mlir::cf::ControlFlowDialect"];
+}
+
+//===--- GPU --------------------------------------------------------------------------------===//
+
+def AssignLayouts : Pass<"tile-assign-layouts", KernelOp> {
+  let summary = "Give every tile a layout, converting only where two fixed layouts meet";
+  let dependentDialects = [TileDialect];
+}
+
+def StageShared : Pass<"tile-stage-shared", KernelOp> {
+  let summary = "Route dot operands, and data that moves between threads, through shared memory";
+  let dependentDialects = [TileDialect];
+}
+
+def PipelineLoops : Pass<"tile-pipeline-loops", KernelOp> {
+  let summary = "Start a loop's copies to shared memory some iterations ahead of their use";
+  let options = [
+    Option<"stages", "stages", "unsigned", "2", "The most buffers for each copy">,
+    Option<"limit", "limit", "int64_t", "0", "Shared bytes to stay within; 0 for no limit">
+  ];
+  let dependentDialects = [TileDialect];
+}
+
+def PlaceBarriers : Pass<"tile-place-barriers", KernelOp> {
+  let summary = "Put a barrier between conflicting accesses that different threads may make";
+  let dependentDialects = [TileDialect];
+}
+
+def LowerToNVVM : Pass<"tile-lower-to-nvvm", "::mlir::ModuleOp"> {
+  let summary = "Turn each tile into the scalars that one thread holds";
+  let dependentDialects = [TileDialect, LLVMDialect, NVVMDialect];
+}
+
+def EmitPtx : Pass<"tile-emit-ptx", "::mlir::ModuleOp"> {
+  let summary = "Write a module of the LLVM dialect as PTX";
+  let options = [
+    Option<"arch", "arch", "unsigned", "80", "The compute capability, such as 80">,
+    Option<"output", "output", "std::string", [{"-"}], "The file">
+  ];
+}
+
+//===--- CPU --------------------------------------------------------------------------------===//
+
+def HoistScalars : Pass<"tile-hoist-scalars", KernelOp> {
+  let summary = "Compute scalars as early as possible, so that bounds precede the work they limit";
+}
+
+def LowerToVectors : Pass<"tile-lower-to-vectors", "::mlir::ModuleOp"> {
+  let summary = "Turn tiles into buffers, walked by fused loops of native vectors";
+  let options = [Option<"features", "features", "std::string", [{""}],
+                        "The CPU's features as LLVM names them; the host's by default">];
+  let dependentDialects = [TileDialect, LLVMDialect];
+}
+
+#endif

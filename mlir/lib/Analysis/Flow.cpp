@@ -1,0 +1,101 @@
+#include "serra/mlir/Analysis/Flow.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+namespace mlir::tile {
+namespace {
+
+SetVector<Value> argumentsBehind(Value pointer) {
+  SetVector<Value> seen;
+  SetVector<Value> arguments;
+  seen.insert(pointer);
+  for (size_t next = 0; next < seen.size(); ++next) {
+    Value value = seen[next];
+    SmallVector<Value, 2> sources = incomingValues(value);
+    if (Operation* op = value.getDefiningOp(); op && sources.empty())
+      llvm::copy_if(op->getOperands(), std::back_inserter(sources),
+                    [](Value operand) { return isa<PointerType>(operand.getType()); });
+    if (sources.empty())
+      arguments.insert(value);
+    seen.insert_range(sources);
+  }
+  return arguments;
+}
+
+} // namespace
+
+SmallVector<Value, 2> incomingValues(Value value) {
+  auto argument = dyn_cast<BlockArgument>(value);
+  Operation* op = argument ? argument.getOwner()->getParentOp() : value.getDefiningOp();
+  unsigned i = argument ? argument.getArgNumber() : cast<OpResult>(value).getResultNumber();
+  if (auto loop = dyn_cast<scf::ForOp>(op)) {
+    if (value == loop.getInductionVar())
+      return {};
+    i -= argument ? 1 : 0;
+    return {loop.getInitArgs()[i], loop.getYieldedValues()[i]};
+  }
+  if (auto branch = dyn_cast<scf::IfOp>(op))
+    return {branch.thenYield().getOperand(i), branch.elseYield().getOperand(i)};
+  if (auto loop = dyn_cast<scf::WhileOp>(op)) {
+    if (argument && argument.getOwner() == loop.getBeforeBody())
+      return {loop.getInits()[i], loop.getYieldOp().getOperand(i)};
+    return {loop.getConditionOp().getArgs()[i]};
+  }
+  return {};
+}
+
+SmallVector<Value, 2> outgoingValues(OpOperand& use) {
+  Operation* user = use.getOwner();
+  unsigned i = use.getOperandNumber();
+  if (auto loop = dyn_cast<scf::ForOp>(user); loop && i >= loop.getNumControlOperands())
+    return {loop.getTiedLoopRegionIterArg(&use), loop.getTiedLoopResult(&use)};
+  if (auto loop = dyn_cast<scf::WhileOp>(user))
+    return {loop.getBeforeArguments()[i]};
+  if (auto test = dyn_cast<scf::ConditionOp>(user); test && i > 0)
+    return {test.getParentOp().getAfterArguments()[i - 1], test.getParentOp().getResult(i - 1)};
+  if (!isa<scf::YieldOp>(user))
+    return {};
+  Operation* parent = user->getParentOp();
+  if (auto loop = dyn_cast<scf::ForOp>(parent))
+    return {loop.getRegionIterArg(i), loop.getResult(i)};
+  if (auto loop = dyn_cast<scf::WhileOp>(parent))
+    return {loop.getBeforeArguments()[i]};
+  return {parent->getResult(i)};
+}
+
+void forEachValue(Operation* root, function_ref<void(Value)> visit) {
+  for (Region& region : root->getRegions()) {
+    for (Block& block : region) {
+      llvm::for_each(block.getArguments(), visit);
+      for (Operation& op : block)
+        forEachValue(&op, visit);
+    }
+  }
+  llvm::for_each(root->getResults(), visit);
+}
+
+Value accessedPointer(Operation* op) {
+  return TypeSwitch<Operation*, Value>(op)
+      .Case<WindowOpInterface, GatherOp, ScatterOp, AtomicOp>(
+          [](auto access) -> Value { return access.getBase(); })
+      .Default(Value());
+}
+
+bool writesGlobal(Operation* op) {
+  return isa<StoreOp, ScatterOp, AtomicOp>(op);
+}
+
+bool mayShareArgument(Value a, Value b) {
+  SetVector<Value> others = argumentsBehind(b);
+  return llvm::any_of(argumentsBehind(a), [&](Value root) { return others.contains(root); });
+}
+
+bool isWrittenIn(Operation* scope, Value pointer) {
+  auto check = [&](Operation* op) {
+    bool writes = writesGlobal(op) && mayShareArgument(accessedPointer(op), pointer);
+    return writes ? WalkResult::interrupt() : WalkResult::advance();
+  };
+  return scope->walk(check).wasInterrupted();
+}
+
+} // namespace mlir::tile

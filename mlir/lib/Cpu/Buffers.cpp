@@ -1,0 +1,107 @@
+// Tiles in scratch memory, and the loops that walk them.
+
+#include "mlir/lib/Cpu/VectorLowering.h"
+
+namespace mlir::tile {
+
+Value VectorLowering::allocate(RankedTensorType type) {
+  constexpr int64_t kCacheLine = 64;
+  return AllocOp::create(b, b.pointerType(), arena, type.getNumElements() * elementBytes(type),
+                         kCacheLine, IntegerAttr());
+}
+
+Value VectorLowering::destination(Value tile) {
+  Value variable = fusion.overwrites(tile);
+  return variable ? buffers.lookup(variable) : allocate(tileType(tile));
+}
+
+Value VectorLowering::bufferOf(Value tile) {
+  if (Value buffer = buffers.lookup(tile))
+    return buffer;
+  if (auto reshape = tile.getDefiningOp<ReshapeOp>())
+    return bufferOf(reshape.getSource());
+  Value buffer = allocate(tileType(tile));
+  fill(buffer, tile, extents.observed(tile));
+  return buffer;
+}
+
+Value VectorLowering::address(Value buffer, RankedTensorType type, ValueRange index) {
+  Type element = lowerType(type.getElementType());
+  for (auto [axis, position] : llvm::enumerate(index))
+    if (type.getDimSize(axis) > 1)
+      buffer = b.advance(buffer, element, b.mul(position, axisStride(type.getShape(), axis)));
+  return buffer;
+}
+
+Value VectorLowering::read(Value buffer, RankedTensorType type, const Position& at) {
+  auto vector = VectorType::get(at.width, lowerType(type.getElementType()));
+  return b.load(vector, address(buffer, type, at.index), elementBytes(type));
+}
+
+void VectorLowering::write(Value vector, Value buffer, RankedTensorType type, const Position& at) {
+  b.store(b.splat(vector, at.width), address(buffer, type, at.index), elementBytes(type));
+}
+
+void VectorLowering::fill(Value buffer, Value tile, const Extent& extent) {
+  forEachVector(shapeOf(tile), extent,
+                [&](const Position& at) { write(evaluate(tile, at), buffer, tileType(tile), at); });
+}
+
+Value VectorLowering::count(const Limits& limits, int64_t size) {
+  Value result = b.i64(size);
+  for (const Limit& limit : limits) {
+    Value end = b.resize(scalar(limit.end), b.getI64Type());
+    result = b.min(result, limit.start ? b.sub(end, scalar(limit.start)) : end);
+  }
+  return b.max(result, b.i64(0));
+}
+
+unsigned VectorLowering::widthFor(ArrayRef<int64_t> shape) const {
+  return std::min<int64_t>(shape[innerAxis(shape)], target.vectorWidth());
+}
+
+void VectorLowering::forEachBlock(ArrayRef<int64_t> shape, const Extent& extent,
+                                  ArrayRef<int64_t> steps, function_ref<void(const Values&)> body) {
+  Values ends;
+  for (auto [limits, size] : llvm::zip(extent, shape))
+    ends.push_back(count(limits, size));
+  Values index(shape.size(), b.i64(0));
+  auto nest = [&](auto& self, size_t axis) -> void {
+    if (axis == shape.size())
+      return body(index);
+    if (steps[axis] == shape[axis])
+      return self(self, axis + 1);
+    b.loop(b.i64(0), ends[axis], steps[axis], [&](Value position) {
+      index[axis] = position;
+      self(self, axis + 1);
+    });
+  };
+  nest(nest, 0);
+}
+
+void VectorLowering::forEachGroup(ArrayRef<int64_t> shape, const Extent& extent,
+                                  function_ref<void(ArrayRef<Position>)> body) {
+  unsigned inner = innerAxis(shape);
+  unsigned width = widthFor(shape);
+  SmallVector<int64_t> steps(shape.size(), 1);
+  steps[inner] = std::min<int64_t>(shape[inner], width * kUnroll);
+  forEachBlock(shape, extent, steps, [&](const Values& index) {
+    SmallVector<Position, kUnroll> group;
+    for (int64_t offset = 0; offset < steps[inner]; offset += width)
+      group.push_back(Position{index, width}.with(inner, b.add(index[inner], offset)));
+    body(group);
+  });
+}
+
+void VectorLowering::forEachVector(ArrayRef<int64_t> shape, const Extent& extent,
+                                   function_ref<void(const Position&)> body) {
+  forEachGroup(shape, extent, [&](ArrayRef<Position> group) { llvm::for_each(group, body); });
+}
+
+void VectorLowering::forEachElement(ArrayRef<int64_t> shape,
+                                    function_ref<void(const Position&)> body) {
+  forEachBlock(shape, Extent(shape.size()), SmallVector<int64_t>(shape.size(), 1),
+               [&](const Values& index) { body({index, 1}); });
+}
+
+} // namespace mlir::tile

@@ -1,0 +1,128 @@
+// Tiles as expressions of a position, and transposition within registers.
+
+#include "mlir/lib/Cpu/VectorLowering.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+namespace mlir::tile {
+namespace {
+
+Values sourceIndex(TransposeOp op, const Values& index) {
+  Values source(index.size());
+  for (auto [axis, position] : llvm::zip(op.getOrder(), index))
+    source[axis] = position;
+  return source;
+}
+
+/// The first `width` elements of a vector, repeated if it has fewer.
+Value fitWidth(Emitter& b, Value vector, unsigned width) {
+  if (widthOf(vector) == width)
+    return vector;
+  auto pick = [&](int32_t lane) -> int32_t { return lane % widthOf(vector); };
+  return b.shuffle(vector, vector, llvm::map_to_vector(llvm::seq<int32_t>(width), pick));
+}
+
+/// Transposes a square by exchanging each bit of the row number with that bit of the lane number.
+void transposeSquare(Emitter& b, MutableArrayRef<Value> rows) {
+  int32_t size = rows.size();
+  for (int32_t bit = 1; bit < size; bit *= 2) {
+    SmallVector<int32_t> low, high;
+    for (int32_t lane = 0; lane < size; ++lane) {
+      low.push_back(lane & bit ? size + lane - bit : lane);
+      high.push_back(low.back() + bit);
+    }
+    for (int32_t row = 0; row < size; ++row) {
+      if (row & bit)
+        continue;
+      Value first = rows[row];
+      rows[row] = b.shuffle(first, rows[row + bit], low);
+      rows[row + bit] = b.shuffle(first, rows[row + bit], high);
+    }
+  }
+}
+
+} // namespace
+
+Value VectorLowering::evaluate(Value tile, const Position& at) {
+  if (!isTile(tile))
+    return b.pack(scalar(tile));
+  if (Value buffer = buffers.lookup(tile))
+    return read(buffer, tileType(tile), at);
+  return compute(tile.getDefiningOp(), at);
+}
+
+Value VectorLowering::evaluateScalar(Value value, const Position& at) {
+  return b.element(evaluate(value, at), 0);
+}
+
+Value VectorLowering::compute(Operation* op, const Position& at) {
+  return TypeSwitch<Operation*, Value>(op)
+      .Case<arith::ConstantOp, SplatOp>([&](auto) { return b.pack(uniformScalar(op)); })
+      .Case([&](IotaOp) { return countFrom(b.resize(at.index[0], b.getI32Type()), at.width); })
+      .Case([&](BroadcastOp broadcast) {
+        ArrayRef<int64_t> from = shapeOf(broadcast.getSource());
+        Position source = at;
+        for (auto [index, size] : llvm::zip(source.index, from))
+          index = size == 1 ? b.i64(0) : index;
+        source.width = from[innerAxis(shapeOf(broadcast))] == 1 ? 1 : at.width;
+        return evaluate(broadcast.getSource(), source);
+      })
+      .Case([&](ReshapeOp reshape) {
+        SmallVector<int> axes = *matchAxes(shapeOf(reshape.getSource()), shapeOf(reshape));
+        auto pick = [&](int axis) { return axis < 0 ? b.i64(0) : at.index[axis]; };
+        return evaluate(reshape.getSource(), {llvm::map_to_vector<4>(axes, pick), at.width});
+      })
+      .Case([&](TransposeOp transpose) {
+        return evaluate(transpose.getSource(), {sourceIndex(transpose, at.index), at.width});
+      })
+      .Case([&](LoadOp load) { return loadWindow(load, at); })
+      .Case([&](GatherOp load) { return gather(load, at); })
+      .Default([&](Operation*) {
+        llvm::SmallDenseMap<Value, Value> vectors;
+        unsigned width = 1;
+        for (Value operand : op->getOperands()) {
+          if (!vectors.contains(operand))
+            vectors[operand] = evaluate(operand, at);
+          width = std::max(width, widthOf(vectors[operand]));
+        }
+        auto widen = [&](Value operand) { return b.splat(vectors[operand], width); };
+        return applyElementwise(op, llvm::map_to_vector(op->getOperands(), widen));
+      });
+}
+
+Value VectorLowering::countFrom(Value first, unsigned width) {
+  Value steps =
+      arith::ConstantOp::create(b, b.getI32VectorAttr(llvm::to_vector(llvm::seq<int32_t>(width))));
+  return b.add(b.splat(first, width), b.resize(steps, first.getType()));
+}
+
+void VectorLowering::lowerTranspose(TransposeOp op) {
+  ArrayRef<int64_t> shape = shapeOf(op);
+  unsigned across = innerAxis(shape);
+  unsigned down =
+      llvm::find(op.getOrder(), innerAxis(shapeOf(op.getSource()))) - op.getOrder().begin();
+  unsigned width = widthFor(shape);
+  unsigned height = widthFor(shapeOf(op.getSource()));
+  SmallVector<int64_t> steps(shape.size(), 1);
+  steps[across] = width;
+  steps[down] = height;
+
+  Value buffer = allocate(op.getType());
+  forEachBlock(shape, extents.observed(op), steps, [&](const Values& index) {
+    Position corner{index, width};
+    unsigned side = std::max(width, height);
+    SmallVector<Value> rows;
+    for (unsigned row = 0; row < width; ++row) {
+      Values source = sourceIndex(op, corner.with(across, b.add(index[across], row)).index);
+      rows.push_back(fitWidth(b, evaluate(op.getSource(), {source, height}), side));
+    }
+    rows.resize(side, Value(rows.front()));
+    transposeSquare(b, rows);
+    for (unsigned row = 0; row < height; ++row)
+      write(fitWidth(b, rows[row], width), buffer, op.getType(),
+            corner.with(down, b.add(index[down], row)));
+  });
+  buffers[op] = buffer;
+}
+
+} // namespace mlir::tile

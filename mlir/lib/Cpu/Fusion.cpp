@@ -1,0 +1,113 @@
+#include "mlir/lib/Cpu/Fusion.h"
+
+#include "serra/mlir/Analysis/Flow.h"
+
+namespace mlir::tile {
+namespace {
+
+bool isDotOperand(OpOperand& use) {
+  auto dot = dyn_cast<DotOp>(use.getOwner());
+  return dot && use != dot.getAccumulatorMutable();
+}
+
+/// Whether `op` only changes where elements are read from, at no cost.
+bool isView(Operation* op) {
+  if (auto reshape = dyn_cast<ReshapeOp>(op))
+    return matchAxes(shapeOf(reshape.getSource()), shapeOf(reshape)).has_value();
+  if (auto transpose = dyn_cast<TransposeOp>(op))
+    return !movesInnerAxis(transpose);
+  return isa<arith::ConstantOp, SplatOp, IotaOp, BroadcastOp>(op);
+}
+
+bool isLoadOrWidenedLoad(Value tile) {
+  if (auto widened = tile.getDefiningOp<arith::ExtFOp>())
+    tile = widened.getIn();
+  return tile.getDefiningOp<LoadOp>() != nullptr;
+}
+
+} // namespace
+
+bool movesInnerAxis(TransposeOp op) {
+  return op.getType().getNumElements() > 1 &&
+         op.getOrder()[innerAxis(shapeOf(op))] != innerAxis(shapeOf(op.getSource()));
+}
+
+bool Fusion::isStored(Value tile) {
+  if (auto known = stored.find(tile); known != stored.end())
+    return known->second;
+  bool result = decideStored(tile);
+  return stored[tile] = result;
+}
+
+bool Fusion::decideStored(Value tile) {
+  Operation* op = tile.getDefiningOp();
+  if (!op)
+    return true;
+  if (isView(op))
+    return false;
+  // A dot reads its left operand one element at a time, in any order.
+  if (isa<TransposeOp>(op))
+    return !llvm::all_of(tile.getUses(), [](OpOperand& use) {
+      return isa<DotOp>(use.getOwner()) && use.getOperandNumber() == 0;
+    });
+  if (isa<LoadOp, GatherOp>(op))
+    return !isReadOnce(tile) || !canDelayLoad(op);
+  return !isElementwise(op) || !isReadOnce(tile);
+}
+
+bool Fusion::isReadOnce(Value tile) {
+  if (tile.use_empty() || !llvm::all_equal(tile.getUsers()))
+    return false;
+  Operation* user = *tile.user_begin();
+  if (user->getBlock() != tile.getParentBlock() || isa<BroadcastOp>(user) ||
+      user->hasTrait<OpTrait::IsTerminator>() || llvm::any_of(tile.getUses(), isDotOperand))
+    return false;
+  if (isView(user))
+    return isReadOnce(user->getResult(0));
+  // A transposition repeats its source's code for each row of a block.
+  if (isa<TransposeOp>(user))
+    return isStored(user->getResult(0)) && isLoadOrWidenedLoad(tile);
+  return tile.hasOneUse() || isElementwise(user);
+}
+
+bool Fusion::canDelayLoad(Operation* load) {
+  Operation* reader = *load->user_begin();
+  while (reader->getNumResults() == 1 && isTile(reader->getResult(0)) &&
+         !isStored(reader->getResult(0)))
+    reader = *reader->user_begin();
+  auto findWrite = [](Operation* op) {
+    return writesGlobal(op) ? WalkResult::interrupt() : WalkResult::advance();
+  };
+  for (Operation* op = load; op != reader; op = op->getNextNode())
+    if (op->walk(findWrite).wasInterrupted())
+      return false;
+  return !isWrittenIn(reader, accessedPointer(load));
+}
+
+Value Fusion::overwrites(Value tile) {
+  Operation* op = tile.getDefiningOp();
+  auto loop = dyn_cast<scf::ForOp>(op->getParentOp());
+  if (!loop)
+    return {};
+  for (auto [next, variable] : llvm::zip(loop.getYieldedValues(), loop.getRegionIterArgs()))
+    if (next == tile && isDeadAfter(variable, op, /*samePosition=*/true))
+      return variable;
+  return {};
+}
+
+/// Whether every read of `tile` comes before `writer`, or is its read of the element it replaces.
+bool Fusion::isDeadAfter(Value tile, Operation* writer, bool samePosition) {
+  return llvm::all_of(tile.getUses(), [&](OpOperand& use) {
+    Operation* user = use.getOwner();
+    bool pointwise = isElementwise(user) || (isa<DotOp>(user) && !isDotOperand(use));
+    if (user == writer)
+      return samePosition && pointwise;
+    bool passesOn = user->getNumResults() == 1 && isTile(user->getResult(0)) &&
+                    (isa<ReshapeOp>(user) || !isStored(user->getResult(0)));
+    if (passesOn)
+      return isDeadAfter(user->getResult(0), writer, samePosition && pointwise);
+    return writer->getBlock()->findAncestorOpInBlock(*user)->isBeforeInBlock(writer);
+  });
+}
+
+} // namespace mlir::tile

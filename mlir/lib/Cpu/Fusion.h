@@ -1,0 +1,29 @@
+// Decides which tiles get a buffer on the CPU. The others are computed, a vector at a time, inside
+// the loop of the operation that reads them.
+#pragma once
+
+#include "serra/mlir/Dialect/Tile.h"
+
+namespace mlir::tile {
+
+/// Whether a transposition changes which elements are adjacent.
+bool movesInnerAxis(TransposeOp op);
+
+class Fusion {
+public:
+  /// Whether `tile` is written to a buffer where it is defined.
+  bool isStored(Value tile);
+
+  /// The variable of a loop whose buffer `tile` may overwrite as it is computed, or null.
+  Value overwrites(Value tile);
+
+private:
+  bool decideStored(Value tile);
+  bool isReadOnce(Value tile);
+  bool canDelayLoad(Operation* load);
+  bool isDeadAfter(Value tile, Operation* writer, bool samePosition);
+
+  DenseMap<Value, bool> stored;
+};
+
+} // namespace mlir::tile

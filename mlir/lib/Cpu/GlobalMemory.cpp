@@ -1,0 +1,147 @@
+// The CPU's accesses to a kernel's arguments: windows, gathers, scatters and atomics.
+
+#include "mlir/lib/Cpu/VectorLowering.h"
+#include "mlir/lib/Lowering/Atomics.h"
+
+#include "mlir/IR/Matchers.h"
+
+namespace mlir::tile {
+namespace {
+
+/// `address` is where the first element is, or a vector of where each one is.
+Value loadMasked(Emitter& b, Value address, Value mask, Value fill) {
+  Value others = b.toStored(fill);
+  Type type = others.getType();
+  Value loaded;
+  if (isa<VectorType>(address.getType()))
+    loaded = LLVM::masked_gather::create(b, type, address, mask, others, elementBytes(type));
+  else
+    loaded = LLVM::MaskedLoadOp::create(b, type, address, mask, others, elementBytes(type), false);
+  return b.fromStored(loaded, getElementTypeOrSelf(fill));
+}
+
+void storeMasked(Emitter& b, Value address, Value mask, Value value) {
+  value = b.toStored(value);
+  if (isa<VectorType>(address.getType()))
+    LLVM::masked_scatter::create(b, value, address, mask, elementBytes(value.getType()));
+  else
+    LLVM::MaskedStoreOp::create(b, value, address, mask, elementBytes(value.getType()));
+}
+
+} // namespace
+
+/// One vector of a window. Most lie wholly inside the array, and need no mask.
+struct VectorLowering::WindowAccess {
+  Value address;
+  Value rowInside;     ///< On every axis but the inner one.
+  Value columnsInside; ///< All of them.
+  Value first, low, high;
+
+  bool isContiguous() const { return !isa<VectorType>(address.getType()); }
+  bool isWholeOrNothing() const { return matchPattern(columnsInside, m_One()); }
+
+  Value mask(VectorLowering& lowering, unsigned width) const {
+    Emitter& b = lowering.b;
+    auto lanes = [&](Value bound) { return b.splat(b.resize(bound, b.getI32Type()), width); };
+    Value columns = lowering.countFrom(b.resize(first, b.getI32Type()), width);
+    Value end = b.select(rowInside, high, b.i64(0));
+    return b.bitAnd(b.atLeast(columns, lanes(low)), b.less(columns, lanes(end)));
+  }
+};
+
+VectorLowering::WindowAccess VectorLowering::locate(WindowOpInterface op, const Position& at) {
+  ArrayRef<int64_t> shape = op.getTileType().getShape();
+  Type element = lowerType(op.getTileType().getElementType());
+  unsigned inner = innerAxis(shape);
+  WindowAccess access{scalar(op.getBase()), b.boolean(true)};
+  for (unsigned axis = 0; axis < shape.size(); ++axis) {
+    Value start = scalar(op.getIndex()[axis]);
+    Value stride = scalar(op.getStrides()[axis]);
+    access.address =
+        b.advance(access.address, element, b.mul(b.add(start, at.index[axis]), stride));
+    Value low = isNonNegative(op.getIndex()[axis])
+                    ? b.i64(0)
+                    : b.clamp(b.sub(b.i64(0), start), 0, shape[axis]);
+    Value high = count({{op.getIndex()[axis], op.getShape()[axis]}}, shape[axis]);
+    Value inside = b.boolean(true);
+    if (!matchPattern(low, m_Zero()))
+      inside = b.atLeast(at.index[axis], low);
+    if (getConstantIntValue(high) != shape[axis])
+      inside =
+          b.bitAnd(inside, b.atLeast(high, b.add(at.index[axis], axis == inner ? at.width : 1)));
+    if (axis == inner)
+      access = {access.address, access.rowInside, inside, at.index[axis], low, high};
+    else
+      access.rowInside = b.bitAnd(access.rowInside, inside);
+  }
+  if (at.width > 1 && !matchPattern(op.getStrides()[inner], m_One())) {
+    Value steps = b.splat(scalar(op.getStrides()[inner]), at.width);
+    access.address =
+        b.advance(access.address, element, b.mul(countFrom(b.i64(0), at.width), steps));
+  }
+  return access;
+}
+
+Value VectorLowering::loadWindow(LoadOp op, const Position& at) {
+  WindowAccess access = locate(op, at);
+  Value fill = b.splat(scalar(op.getFill()), at.width);
+  auto masked = [&] { return loadMasked(b, access.address, access.mask(*this, at.width), fill); };
+  if (!access.isContiguous())
+    return masked();
+  return b.branch(
+      b.bitAnd(access.rowInside, access.columnsInside),
+      [&] { return Values{b.load(fill.getType(), access.address, elementBytes(op.getType()))}; },
+      [&] { return Values{access.isWholeOrNothing() || at.width == 1 ? fill : masked()}; })[0];
+}
+
+void VectorLowering::storeWindow(StoreOp op, const Position& at) {
+  Value value = evaluateWide(op.getValue(), at);
+  WindowAccess access = locate(op, at);
+  auto masked = [&] { storeMasked(b, access.address, access.mask(*this, at.width), value); };
+  if (!access.isContiguous())
+    return masked();
+  Value whole = b.bitAnd(access.rowInside, access.columnsInside);
+  b.when(whole, [&] { b.store(value, access.address, elementBytes(op.getTileType())); });
+  if (!access.isWholeOrNothing() && at.width > 1)
+    b.when(b.isZero(whole), masked);
+}
+
+Value VectorLowering::indexedAddress(Value base, Value offsets, const Position& at) {
+  Type element = lowerType(cast<PointerType>(base.getType()).getElementType());
+  Value steps = evaluateWide(offsets, at);
+  return b.advance(scalar(base), element,
+                   indices.isRun(offsets, at.width) ? b.element(steps, 0) : steps);
+}
+
+Value VectorLowering::gather(GatherOp op, const Position& at) {
+  Value address = indexedAddress(op.getBase(), op.getOffsets(), at);
+  Value mask = evaluateWide(op.getMask(), at);
+  return loadMasked(b, address, mask, evaluateWide(op.getValue(), at));
+}
+
+void VectorLowering::scatter(ScatterOp op, const Position& at) {
+  Value address = indexedAddress(op.getBase(), op.getOffsets(), at);
+  Value mask = evaluateWide(op.getMask(), at);
+  storeMasked(b, address, mask, evaluateWide(op.getValue(), at));
+}
+
+Value VectorLowering::update(AtomicOp op, const Position& at) {
+  Type element = op.getType().getElementType();
+  Value value = evaluateScalar(op.getValue(), at);
+  auto apply = [&]() -> Value {
+    Value pointer = indexedAddress(op.getBase(), op.getOffsets(), at);
+    if (op.getExpected())
+      return compareExchange(b, pointer, evaluateScalar(op.getExpected(), at), value);
+    if (value.getType() == element)
+      return updateAtomically(b, op.getKind(), pointer, value);
+    return retryExchange(b, value.getType(), [&](Value old) {
+      Value sum = b.addf(widenHalf(old, element), widenHalf(value, element));
+      return compareExchange(b, pointer, old, narrowToHalf(sum, element));
+    });
+  };
+  return b.branch(
+      evaluateScalar(op.getMask(), at), [&] { return Values{apply()}; },
+      [&] { return Values{lowerConstant(b.getZeroAttr(element))}; })[0];
+}
+
+} // namespace mlir::tile

@@ -1,0 +1,158 @@
+// Reductions and scans on the CPU.
+
+#include "mlir/lib/Cpu/VectorLowering.h"
+
+namespace mlir::tile {
+namespace {
+
+/// Lanes `first`, `first + step`, ... of two vectors joined.
+Value pickLanes(Emitter& b, Value low, Value high, int32_t first, int32_t step, unsigned count) {
+  auto pick = [&](int32_t lane) { return first + lane * step; };
+  return b.shuffle(low, high, llvm::map_to_vector(llvm::seq<int32_t>(count), pick));
+}
+
+} // namespace
+
+Values VectorLowering::evaluateAll(ValueRange tiles, const Position& at) {
+  return llvm::map_to_vector<4>(tiles, [&](Value tile) { return evaluateWide(tile, at); });
+}
+
+/// Folds the sources of a reduction or scan from each position of `group` on, in steps of `step`
+/// along `axis`. Shows `visit` each partial result.
+SmallVector<Values> VectorLowering::foldAlong(Operation* op, unsigned axis, int64_t step,
+                                              ArrayRef<Position> group, PartialVisitor visit) {
+  size_t count = op->getNumResults();
+  ValueRange sources = op->getOperands().take_front(count);
+  Values partials;
+  for (const Position& at : group) {
+    Values first = evaluateAll(sources, at);
+    if (visit)
+      visit(at, first);
+    partials.append(first);
+  }
+  int64_t size = shapeOf(sources.front())[axis];
+  auto foldNext = [&](Value offset, ValueRange before) {
+    Values after;
+    for (auto [i, start] : llvm::enumerate(group)) {
+      Position at = start.with(axis, b.add(start.index[axis], offset));
+      Values next =
+          combine(op->getRegion(0), before.slice(i * count, count), evaluateAll(sources, at));
+      if (visit)
+        visit(at, next);
+      after.append(next);
+    }
+    return after;
+  };
+  if (step < size)
+    partials = b.loop(b.i64(step), b.i64(size), step, partials, foldNext);
+  return llvm::map_to_vector(llvm::seq(group.size()), [&](size_t i) {
+    return Values(ArrayRef(partials).slice(i * count, count));
+  });
+}
+
+void VectorLowering::lowerReduce(ReduceOp op) {
+  Values results = llvm::map_to_vector<4>(op.getResults(),
+                                          [&](Value result) { return allocate(tileType(result)); });
+  auto writeAll = [&](const Position& at, ValueRange vectors) {
+    for (auto [vector, buffer, result] : llvm::zip(vectors, results, op.getResults()))
+      write(vector, buffer, tileType(result), at);
+  };
+  ArrayRef<int64_t> shape = shapeOf(op.getSources().front());
+  if (op.getAxis() == innerAxis(shape) && shape[op.getAxis()] > 1) {
+    reduceInnerAxis(op, writeAll);
+  } else {
+    forEachGroup(shapeOf(op.getResult(0)), extents.needed(op), [&](ArrayRef<Position> group) {
+      for (auto [at, vectors] : llvm::zip(group, foldAlong(op, op.getAxis(), 1, group)))
+        writeAll(at, vectors);
+    });
+  }
+  for (auto [result, buffer] : llvm::zip(op.getResults(), results))
+    buffers[result] = buffer;
+}
+
+/// First folds each row down to one vector. Then a vector's worth of rows is finished together,
+/// which takes about one combination for each row where a row alone would take one for each
+/// halving.
+void VectorLowering::reduceInnerAxis(ReduceOp op, PartialVisitor finish) {
+  unsigned axis = op.getAxis();
+  SmallVector<int64_t> shape(shapeOf(op.getSources().front()));
+  unsigned width = widthFor(shape);
+  int64_t step = std::min<int64_t>(shape[axis], width * kUnroll);
+  shape[axis] = width;
+  SmallVector<RankedTensorType> types;
+  Values partials;
+  for (Value source : op.getSources()) {
+    types.push_back(tileType(source).clone(shape));
+    partials.push_back(allocate(types.back()));
+  }
+
+  Extent extent = extents.needed(op);
+  forEachVector(shape, extent, [&](const Position& row) {
+    SmallVector<Position, kUnroll> group;
+    for (int64_t offset = 0; offset < step; offset += width)
+      group.push_back(row.with(axis, b.i64(offset)));
+    SmallVector<Values> folded = foldAlong(op, axis, step, group);
+    for (size_t half = folded.size() / 2; half > 0; half /= 2)
+      for (size_t i = 0; i < half; ++i)
+        folded[i] = combine(op.getCombiner(), folded[i], folded[i + half]);
+    for (auto [vector, buffer, type] : llvm::zip(folded.front(), partials, types))
+      write(vector, buffer, type, row);
+  });
+
+  ArrayRef<int64_t> resultShape = shapeOf(op.getResult(0));
+  unsigned down = innerAxis(resultShape);
+  SmallVector<int64_t> steps(shape.size(), 1);
+  steps[down] = widthFor(resultShape);
+  forEachBlock(resultShape, extent, steps, [&](const Values& index) {
+    SmallVector<Values> rows(steps[down]);
+    for (auto [i, row] : llvm::enumerate(rows))
+      for (auto [buffer, type] : llvm::zip(partials, types))
+        row.push_back(read(buffer, type, Position{index, width}.with(down, b.add(index[down], i))));
+    finish({index, static_cast<unsigned>(steps[down])}, reduceEachVector(op.getCombiner(), rows));
+  });
+}
+
+/// Gives, for each source, a vector whose lane i is the fold of all the lanes of `rows[i]`.
+Values VectorLowering::reduceEachVector(Region& combiner, SmallVector<Values> rows) {
+  // Each round joins neighbouring vectors and, while a row has several lanes, pairs those up.
+  for (unsigned lanes = widthOf(rows[0][0]); lanes > 1 || rows.size() > 1; lanes /= 2) {
+    SmallVector<Values> joined;
+    for (size_t i = 0; i < rows.size(); i += 2) {
+      bool alone = rows.size() == 1;
+      unsigned total = widthOf(rows[i][0]) * (alone ? 1 : 2);
+      auto pick = [&](int32_t first, int32_t step) {
+        Values picked;
+        for (auto [low, high] : llvm::zip(rows[i], rows[alone ? i : i + 1]))
+          picked.push_back(pickLanes(b, low, high, first, step, total / step));
+        return picked;
+      };
+      Values even = pick(0, lanes > 1 ? 2 : 1);
+      joined.push_back(lanes > 1 ? combine(combiner, even, pick(1, 2)) : even);
+    }
+    rows = std::move(joined);
+  }
+  return rows.front();
+}
+
+void VectorLowering::lowerScan(ScanOp op) {
+  Values results = llvm::map_to_vector<4>(op.getResults(),
+                                          [&](Value result) { return allocate(tileType(result)); });
+  auto scanFrom = [&](ArrayRef<Position> group) {
+    foldAlong(op, op.getAxis(), 1, group, [&](const Position& at, ValueRange vectors) {
+      for (auto [vector, buffer, result] : llvm::zip(vectors, results, op.getResults()))
+        write(vector, buffer, tileType(result), at);
+    });
+  };
+  SmallVector<int64_t> starts(shapeOf(op.getResult(0)));
+  bool withinVectors = op.getAxis() == innerAxis(starts);
+  starts[op.getAxis()] = 1;
+  if (withinVectors)
+    forEachBlock(starts, extents.needed(op), SmallVector<int64_t>(starts.size(), 1),
+                 [&](const Values& index) { scanFrom(Position{index, 1}); });
+  else
+    forEachGroup(starts, extents.needed(op), scanFrom);
+  for (auto [result, buffer] : llvm::zip(op.getResults(), results))
+    buffers[result] = buffer;
+}
+
+} // namespace mlir::tile

@@ -1,0 +1,125 @@
+// Lowers a kernel to loops over native vectors.
+//
+// A stored tile is a row-major buffer in the thread's scratch arena. Any other is an expression,
+// which `evaluate` writes out inside the loop that needs it. Vectors run along a tile's inner axis.
+// A value that does not vary along that axis is a vector of one element.
+#pragma once
+
+#include "mlir/lib/Cpu/Fusion.h"
+#include "mlir/lib/Lowering/Rebuilder.h"
+#include "serra/mlir/Analysis/ExtentAnalysis.h"
+#include "serra/mlir/Analysis/IndexAnalysis.h"
+#include "serra/mlir/Target/Host.h"
+
+namespace mlir::tile {
+
+/// `width` elements of a tile, from `index` on along its inner axis.
+struct Position {
+  Values index;
+  unsigned width;
+
+  Position with(unsigned axis, Value value) const {
+    Position moved = *this;
+    moved.index[axis] = value;
+    return moved;
+  }
+};
+
+class VectorLowering : public Rebuilder {
+public:
+  VectorLowering(func::FuncOp kernel, CpuTarget target);
+
+  /// Replaces the kernel by a function that takes one `serra::cpu::Program`.
+  void run();
+
+private:
+  /// How many vectors one trip of a loop handles, to hide the latency of each.
+  static constexpr unsigned kUnroll = 4;
+
+  // LowerToVectors.cpp: the function, its control flow, and the dispatch.
+  Type lowerType(Type type) override;
+  void lowerOp(Operation* op) override;
+  void enterControlFlow(Operation* op) override;
+  SmallVector<Type> carriedTypes(Value) override { return {}; }
+  SmallVector<Values> send(ValueRange sources, ValueRange targets) override;
+  void receive(Value, ValueRange) override {}
+  Value programField(unsigned offset, Type type);
+  Value argumentSlot(unsigned number);
+  void lowerPrint(PrintOp op);
+  void lowerAssert(AssertOp op);
+
+  // Halves.cpp: 16-bit floats are held as integers.
+  Value lowerConstant(TypedAttr value) override;
+  Value applyElementwise(Operation* op, ValueRange operands) override;
+  Value widenHalf(Value bits, Type half);
+  Value narrowToHalf(Value value, Type half);
+
+  // Buffers.cpp: scratch memory, and the loops that walk it.
+  Value allocate(RankedTensorType type);
+  /// The buffer that the op which defines `tile` should write it to.
+  Value destination(Value tile);
+  /// A buffer that holds `tile`, filled here if it has none.
+  Value bufferOf(Value tile);
+  Value address(Value buffer, RankedTensorType type, ValueRange index);
+  Value read(Value buffer, RankedTensorType type, const Position& at);
+  void write(Value vector, Value buffer, RankedTensorType type, const Position& at);
+  void fill(Value buffer, Value tile, const Extent& extent);
+  /// How many of `size` positions lie within the limits.
+  Value count(const Limits& limits, int64_t size);
+  unsigned widthFor(ArrayRef<int64_t> shape) const;
+  /// Loops over blocks of `steps` that cover the extent.
+  void forEachBlock(ArrayRef<int64_t> shape, const Extent& extent, ArrayRef<int64_t> steps,
+                    function_ref<void(const Values&)> body);
+  void forEachGroup(ArrayRef<int64_t> shape, const Extent& extent,
+                    function_ref<void(ArrayRef<Position>)> body);
+  void forEachVector(ArrayRef<int64_t> shape, const Extent& extent,
+                     function_ref<void(const Position&)> body);
+  void forEachElement(ArrayRef<int64_t> shape, function_ref<void(const Position&)> body);
+
+  // Evaluate.cpp: expressions.
+  /// A vector of `at.width` elements, or of one if they are all the same.
+  Value evaluate(Value tile, const Position& at);
+  Value evaluateWide(Value tile, const Position& at) {
+    return b.splat(evaluate(tile, at), at.width);
+  }
+  /// The element at a position of width 1, or a scalar itself.
+  Value evaluateScalar(Value value, const Position& at);
+  Value compute(Operation* op, const Position& at);
+  Value countFrom(Value first, unsigned width);
+  void lowerTranspose(TransposeOp op);
+
+  // GlobalMemory.cpp
+  struct WindowAccess;
+  WindowAccess locate(WindowOpInterface op, const Position& at);
+  Value loadWindow(LoadOp op, const Position& at);
+  void storeWindow(StoreOp op, const Position& at);
+  Value indexedAddress(Value base, Value offsets, const Position& at);
+  Value gather(GatherOp op, const Position& at);
+  void scatter(ScatterOp op, const Position& at);
+  Value update(AtomicOp op, const Position& at);
+
+  // Reductions.cpp
+  Values evaluateAll(ValueRange tiles, const Position& at);
+  using PartialVisitor = function_ref<void(const Position&, ValueRange)>;
+  SmallVector<Values> foldAlong(Operation* op, unsigned axis, int64_t step,
+                                ArrayRef<Position> group, PartialVisitor visit = nullptr);
+  void lowerReduce(ReduceOp op);
+  void reduceInnerAxis(ReduceOp op, PartialVisitor finish);
+  Values reduceEachVector(Region& combiner, SmallVector<Values> rows);
+  void lowerScan(ScanOp op);
+
+  // Dot.cpp
+  struct Product;
+  void lowerDot(DotOp op);
+  void multiplyPanel(Product& product, Value column, unsigned vectors);
+
+  CpuTarget target;
+  ExtentAnalysis extents;
+  IndexAnalysis indices;
+  Fusion fusion;
+  DenseMap<Value, Value> buffers;
+  Value program;
+  Value arena;
+};
+
+} // namespace mlir::tile

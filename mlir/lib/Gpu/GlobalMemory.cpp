@@ -1,0 +1,303 @@
+// A GPU thread's accesses to a kernel's arguments. Loads and stores are predicated PTX: LLVM would
+// put a branch around each, and could then not issue the next before this one is decided.
+
+#include "mlir/lib/Gpu/SharedMemory.h"
+#include "mlir/lib/Lowering/Atomics.h"
+
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "llvm/Support/FormatVariadic.h"
+
+namespace mlir::tile {
+namespace {
+
+/// Up to 16 bytes of adjacent elements, as the registers of one instruction.
+class Packet {
+public:
+  Packet(Emitter& b, ValueRange elements) : b(b), element(elements.front().getType()) {
+    Value stored = b.pack(llvm::map_to_vector(elements, [&](Value v) { return b.toStored(v); }));
+    storedType = stored.getType();
+    unsigned bits = 8 * elementBytes(element) * elements.size();
+    wordsType = VectorType::get(std::max(bits / 32, 1U), b.getIntegerType(std::min(bits, 32U)));
+    // PTX has no 8-bit registers.
+    for (Value word : b.unpack(b.bitcast(stored, wordsType)))
+      words.push_back(bits == 8 ? b.resize(word, b.getI16Type()) : word);
+  }
+
+  /// Gives the elements at `address` if `predicate` holds, and otherwise this packet's own.
+  Values load(Value address, Value predicate) {
+    size_t n = words.size();
+    std::string text = llvm::formatv("@${0} ld.global{1} {2}, [${3}];", n + 1, suffix(), list(), n);
+    std::string constraints = repeat("=") + "l,b";
+    for (size_t word = 0; word < n; ++word)
+      constraints += "," + std::to_string(word);
+    Values operands = {address, predicate};
+    operands.append(words);
+    Values loaded = emitAsm(b, text, constraints, ValueRange(words).getTypes(), operands);
+    for (Value& word : loaded)
+      word = b.resize(word, wordsType.getElementType());
+    return llvm::map_to_vector<4>(b.unpack(b.bitcast(b.pack(loaded), storedType)),
+                                  [&](Value v) { return b.fromStored(v, element); });
+  }
+
+  void store(Value address, Value predicate) {
+    size_t n = words.size();
+    Values operands = words;
+    operands.append({address, predicate});
+    std::string text = llvm::formatv("@${0} st.global{1} [${2}], {3};", n + 1, suffix(), n, list());
+    emitAsm(b, text, repeat("") + "l,b", {}, operands);
+  }
+
+private:
+  std::string suffix() const {
+    std::string vector = words.size() > 1 ? ".v" + std::to_string(words.size()) : "";
+    return vector + ".b" + std::to_string(wordsType.getElementTypeBitWidth());
+  }
+
+  std::string list() const {
+    auto name = [](size_t operand) { return "$" + std::to_string(operand); };
+    std::string names = llvm::join(llvm::map_range(llvm::seq(words.size()), name), ", ");
+    return words.size() > 1 ? "{" + names + "}" : names;
+  }
+
+  std::string repeat(StringRef prefix) const {
+    std::string constraints;
+    for (Value word : words)
+      constraints += (prefix + (word.getType().isInteger(32) ? "r," : "h,")).str();
+    return constraints;
+  }
+
+  Emitter& b;
+  Type element;
+  Type storedType;
+  VectorType wordsType;
+  Values words;
+};
+
+/// Moves a run in one access if all of its predicates hold, and otherwise one element at a time.
+Values moveRun(Emitter& b, Value address, ValueRange elements, ValueRange predicates,
+               function_ref<Values(Packet, Value, Value)> move) {
+  if (llvm::all_equal(predicates))
+    return move(Packet(b, elements), address, predicates.front());
+  Value all = predicates.front();
+  for (Value predicate : predicates.drop_front())
+    all = b.bitAnd(all, predicate);
+  auto oneByOne = [&] {
+    Values moved;
+    for (auto [i, element] : llvm::enumerate(elements))
+      moved.append(
+          move(Packet(b, element), b.advance(address, element.getType(), b.i64(i)), predicates[i]));
+    return moved;
+  };
+  return b.branch(all, [&] { return move(Packet(b, elements), address, all); }, oneByOne);
+}
+
+Values pick(ArrayRef<Value> slots, ArrayRef<unsigned> run) {
+  return llvm::map_to_vector<4>(run, [&](unsigned slot) { return slots[slot]; });
+}
+
+/// Replaces the slots of `run` with what is loaded where the predicates hold.
+void loadRun(Emitter& b, Value address, ValueRange predicates, Values& slots,
+             ArrayRef<unsigned> run) {
+  auto load = [](Packet fill, Value from, Value predicate) { return fill.load(from, predicate); };
+  for (auto [slot, value] : llvm::zip(run, moveRun(b, address, pick(slots, run), predicates, load)))
+    slots[slot] = value;
+}
+
+void storeRun(Emitter& b, Value address, ValueRange predicates, ValueRange elements) {
+  moveRun(b, address, elements, predicates, [](Packet packet, Value to, Value predicate) {
+    packet.store(to, predicate);
+    return Values();
+  });
+}
+
+} // namespace
+
+/// A window as one thread sees it. Elements are named by their index in thread 0.
+class ThreadLowering::Window {
+public:
+  /// No element is inside unless `active` holds.
+  Window(ThreadLowering& lowering, WindowOpInterface op, Value active)
+      : layout(layoutOf(op.getTileType())),
+        length(std::min(lowering.indices.accessLength(op), layout.runLength())), b(lowering.b),
+        type(op.getTileType()), first(lowering.scalar(op.getBase())), active(active) {
+    for (auto [axis, size] : llvm::enumerate(type.getShape())) {
+      Value start = lowering.scalar(op.getIndex()[axis]);
+      Value own = emitLinearMap(b, layout.slice(axisMask(type.getShape(), axis)).threads(),
+                                lowering.thread);
+      auto relative = [&](Value bound) {
+        return b.resize(b.clamp(b.sub(bound, start), 0, size), b.getI32Type());
+      };
+      Axis& added = axes.emplace_back(Axis{lowering.scalar(op.getStrides()[axis])});
+      if (!isNonNegative(op.getIndex()[axis]))
+        added.low = b.sub(relative(b.i64(0)), own);
+      if (Value high = relative(lowering.scalar(op.getShape()[axis]));
+          getConstantIntValue(high) != size)
+        added.high = b.sub(high, own);
+      Value position = b.add(start, arith::ExtUIOp::create(b, b.getI64Type(), own));
+      first = b.advance(first, type.getElementType(), b.mul(position, added.stride));
+    }
+    wholeRuns = !inner().high ||
+                lowering.indices.isMultiple(op.getShape()[innerAxis(type.getShape())], length);
+  }
+
+  Value address(unsigned index) {
+    Value result = first;
+    for (auto [number, axis] : llvm::enumerate(axes))
+      if (unsigned steps = coordinate(index, number))
+        result = b.advance(result, type.getElementType(), b.mul(axis.stride, steps));
+    return result;
+  }
+
+  /// Whether each element of the run that starts at `index` is inside.
+  Values predicates(unsigned index) {
+    if (wholeRuns)
+      return Values(length, isInside(index));
+    return llvm::map_to_vector<4>(llvm::seq(index, index + length),
+                                  [&](unsigned element) { return isInside(element); });
+  }
+
+  /// How many elements of that run are inside. They are always its first.
+  Value countInside(unsigned index) {
+    Value count = b.i32(length);
+    if (!wholeRuns) {
+      int64_t column = coordinate(index, innerAxis(type.getShape()));
+      count = b.min(count, b.add(inner().high, -column));
+    }
+    return b.select(isInside(index), count, b.i32(0));
+  }
+
+  const LinearLayout layout;
+  const unsigned length; ///< Of the runs that one access can move.
+
+private:
+  /// The bounds are relative to the thread's first element, and null where they cannot bind.
+  struct Axis {
+    Value stride, low, high;
+  };
+
+  const Axis& inner() const { return axes[innerAxis(type.getShape())]; }
+
+  unsigned coordinate(unsigned index, unsigned axis) const {
+    return extractBits(index, axisMask(type.getShape(), axis));
+  }
+
+  Value isInside(unsigned index) {
+    Value inside = active;
+    for (auto [number, axis] : llvm::enumerate(axes)) {
+      if (axis.low)
+        inside = b.bitAnd(inside, b.atLeast(b.i32(coordinate(index, number)), axis.low));
+      if (axis.high)
+        inside = b.bitAnd(inside, b.less(b.i32(coordinate(index, number)), axis.high));
+    }
+    return inside;
+  }
+
+  Emitter& b;
+  RankedTensorType type;
+  Value first;
+  Value active;
+  SmallVector<Axis, 2> axes;
+  bool wholeRuns; ///< Whether the array's end never falls within a run.
+};
+
+void ThreadLowering::lowerLoad(LoadOp op) {
+  Window window(*this, op, b.boolean(true));
+  Values slots(window.layout.numSlots(), scalar(op.getFill()));
+  forEachRun(window.layout, window.length, [&](unsigned index, ArrayRef<unsigned> run) {
+    Value address = window.address(index);
+    loadRun(b, address, window.predicates(index), slots, run);
+  });
+  define(op, slots);
+}
+
+void ThreadLowering::lowerStore(StoreOp op) {
+  Window window(*this, op, isFirstThread(layoutFor(op.getValue()).copyMask()));
+  Values slots = slotsOf(op.getValue());
+  forEachRun(window.layout, window.length, [&](unsigned index, ArrayRef<unsigned> run) {
+    Value address = window.address(index);
+    storeRun(b, address, window.predicates(index), pick(slots, run));
+  });
+}
+
+void ThreadLowering::lowerAsyncCopy(AsyncCopyOp op) {
+  Window window(*this, op, b.boolean(true));
+  SharedAddresses shared(*this, op.getBuffer(), op.getStage(), window.layout.threads());
+  unsigned bytes = elementBytes(op.getTileType());
+  unsigned size = window.length * bytes;
+  // Only a copy of 16 bytes can bypass the L1 cache.
+  auto caching = size == 16 ? NVVM::LoadCacheModifierKind::CG : NVVM::LoadCacheModifierKind::CA;
+  b.when(isFirstThread(window.layout.copyMask()), [&] {
+    forEachRun(window.layout, window.length, [&](unsigned index, ArrayRef<unsigned>) {
+      Value to = shared.at(index);
+      Value from = window.address(index);
+      NVVM::CpAsyncOp::create(b, to, from, size, caching, b.mul(window.countInside(index), bytes));
+    });
+  });
+}
+
+template <class Op>
+void ThreadLowering::forEachIndexedRun(Op op, Value active, IndexedVisitor visit) {
+  LinearLayout layout = layoutFor(op.getValue());
+  unsigned length =
+      std::min(indices.accessLength(op.getBase(), op.getOffsets()), layout.runLength());
+  Values offsets = slotsOf(op.getOffsets());
+  Values masks = slotsOf(op.getMask());
+  bool uniform = indices.isConstant(op.getMask(), length);
+  forEachRun(layout, length, [&](unsigned, ArrayRef<unsigned> run) {
+    Values predicates;
+    for (unsigned slot : run)
+      predicates.push_back(uniform && !predicates.empty() ? predicates.front()
+                                                          : b.bitAnd(masks[slot], active));
+    Type element = getElementTypeOrSelf(op.getValue());
+    visit(b.advance(scalar(op.getBase()), element, offsets[run.front()]), predicates, run);
+  });
+}
+
+void ThreadLowering::lowerGather(GatherOp op) {
+  Values slots = slotsOf(op.getValue());
+  forEachIndexedRun(op, b.boolean(true),
+                    [&](Value address, ValueRange predicates, ArrayRef<unsigned> run) {
+                      loadRun(b, address, predicates, slots, run);
+                    });
+  define(op, slots);
+}
+
+void ThreadLowering::lowerScatter(ScatterOp op) {
+  Values slots = slotsOf(op.getValue());
+  Value owner = isFirstThread(layoutFor(op.getValue()).copyMask());
+  forEachIndexedRun(op, owner, [&](Value address, ValueRange predicates, ArrayRef<unsigned> run) {
+    storeRun(b, address, predicates, pick(slots, run));
+  });
+}
+
+void ThreadLowering::lowerAtomic(AtomicOp op) {
+  constexpr StringLiteral kScope = "device";
+  Type element = op.getType().getElementType();
+  Value owner = isFirstThread(layoutFor(op).copyMask());
+  Values offsets = slotsOf(op.getOffsets());
+  Values values = slotsOf(op.getValue());
+  Values expected = op.getExpected() ? slotsOf(op.getExpected()) : Values();
+  auto update = [&](size_t slot) {
+    Value address = b.advance(scalar(op.getBase()), element, offsets[slot]);
+    if (op.getExpected())
+      return compareExchange(b, address, expected[slot], values[slot], kScope);
+    if (!element.isBF16())
+      return updateAtomically(b, op.getKind(), address, values[slot], kScope);
+    // sm_80 cannot add bf16 atomically, and LLVM's substitute touches the neighbouring element.
+    Value old = retryExchange(b, b.getI16Type(), [&](Value guess) {
+      Value sum = b.addf(b.resize(b.bitcast(guess, element), b.getF32Type()),
+                         b.resize(values[slot], b.getF32Type()));
+      return emitAsm(b, "atom.global.cas.b16 $0, [$1], $2, $3;", "=h,l,h,h", guess.getType(),
+                     {address, guess, b.bitcast(b.resize(sum, element), guess.getType())})[0];
+    });
+    return b.bitcast(old, element);
+  };
+  Values results;
+  for (auto [slot, mask] : llvm::enumerate(slotsOf(op.getMask())))
+    results.append(b.branch(
+        b.bitAnd(mask, owner), [&] { return Values{update(slot)}; },
+        [&] { return Values{lowerConstant(b.getZeroAttr(element))}; }));
+  define(op, results);
+}
+
+} // namespace mlir::tile

@@ -1,0 +1,286 @@
+// The GPU kernel's entry point, the dispatch of each op, and the ops that stay within a thread.
+
+#include "mlir/lib/Gpu/ThreadLowering.h"
+#include "serra/mlir/Analysis/Flow.h"
+#include "serra/mlir/Passes.h"
+
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+#include <map>
+
+namespace mlir::tile {
+#define GEN_PASS_DEF_LOWERTONVVM
+#include "serra/mlir/Passes.h.inc"
+
+namespace {
+
+constexpr StringLiteral kSharedSymbol = "serra_shared";
+constexpr unsigned kGridParameters = 4;
+
+/// Whether the earlier passes have left `op` in a form that can be lowered.
+bool isReady(Operation* op) {
+  if (auto alloc = dyn_cast<AllocOp>(op))
+    return alloc.getOffset().has_value();
+  if (auto convert = dyn_cast<ConvertLayoutOp>(op))
+    return layoutOf(convert.getSource().getType()).hasSameThreads(layoutOf(convert.getType()));
+  return !isa<DotOp>(op);
+}
+
+LogicalResult checkReady(func::FuncOp kernel) {
+  bool ready = true;
+  forEachValue(kernel, [&](Value value) {
+    if (ready && isTile(value) && !isa_and_present<LayoutAttr>(tileType(value).getEncoding()))
+      ready = succeeded(emitError(value.getLoc(), "a tile has no layout; run tile-assign-layouts"));
+  });
+  kernel.walk([&](Operation* op) {
+    if (ready && !isReady(op))
+      ready = succeeded(op->emitOpError("needs tile-stage-shared and tile-plan-memory first"));
+  });
+  return success(ready);
+}
+
+struct LowerToNVVM : impl::LowerToNVVMBase<LowerToNVVM> {
+  void runOnOperation() override {
+    for (auto kernel : llvm::to_vector(getOperation().getOps<func::FuncOp>())) {
+      if (failed(checkReady(kernel)))
+        return signalPassFailure();
+      ThreadLowering(kernel).run();
+    }
+  }
+};
+
+} // namespace
+
+Value emitLinearMap(Emitter& b, ArrayRef<unsigned> bases, Value input) {
+  // The input bits that move the same distance move together.
+  std::map<int, unsigned> masks;
+  for (auto [from, basis] : llvm::enumerate(bases))
+    for (unsigned to : bitsOf(basis))
+      masks[static_cast<int>(llvm::Log2_32(to) - from)] |= 1U << from;
+  Value result = b.i32(0);
+  for (auto [distance, mask] : masks) {
+    Value bits = b.bitAnd(input, mask);
+    result = b.bitXor(result,
+                      distance < 0 ? b.shiftRight(bits, -distance) : b.shiftLeft(bits, distance));
+  }
+  return result;
+}
+
+void forEachRun(const LinearLayout& layout, unsigned length,
+                function_ref<void(unsigned, ArrayRef<unsigned>)> visit) {
+  for (unsigned slot = 0; slot < layout.numSlots(); ++slot) {
+    unsigned first = layout.indexAt(slot);
+    if (first % length == 0)
+      visit(first, llvm::map_to_vector(llvm::seq(first, first + length),
+                                       [&](unsigned index) { return layout.slotOf(index); }));
+  }
+}
+
+Values emitAsm(Emitter& b, StringRef text, StringRef constraints, TypeRange results,
+               ValueRange operands) {
+  Type type = results.size() == 1 ? results.front() : Type();
+  if (results.size() > 1)
+    type = LLVM::LLVMStructType::getLiteral(b.getContext(), llvm::to_vector(results));
+  auto op = LLVM::InlineAsmOp::create(
+      b, type, operands, text, constraints, /*has_side_effects=*/true,
+      /*is_align_stack=*/false, LLVM::TailCallKind::None, LLVM::AsmDialectAttr(), ArrayAttr());
+  return results.size() > 1 ? b.unpack(op.getRes()) : Values(op.getResults());
+}
+
+void ThreadLowering::run() {
+  // Narrow scalars travel in 32 bits, so that a parameter has one of two sizes.
+  SmallVector<Type> parameters;
+  for (Type type : kernel.getArgumentTypes()) {
+    bool isWide = isa<PointerType>(type) || type.isInteger(64);
+    parameters.push_back(isWide ? lowerType(type) : b.getI32Type());
+  }
+  parameters.append(kGridParameters, b.getI32Type());
+  function = startFunction(parameters);
+  function->setAttr(NVVM::NVVMDialect::getKernelFuncAttrName(), b.getUnitAttr());
+  int32_t threads = numWarps(kernel) * kWarpSize;
+  function->setAttr(NVVM::NVVMDialect::getMaxntidAttrName(), b.getDenseI32ArrayAttr({threads}));
+
+  for (auto [argument, parameter] : llvm::zip(kernel.getArguments(), function.getArguments()))
+    setScalar(argument, argument.getType().isIntOrFloat() ? fromBits(parameter, argument.getType())
+                                                          : parameter);
+  thread = NVVM::ThreadIdXOp::create(b, b.getI32Type());
+  finishFunction();
+}
+
+Type ThreadLowering::lowerType(Type type) {
+  return isa<PointerType>(type) ? b.pointerType(kGlobalSpace) : type;
+}
+
+SmallVector<Type> ThreadLowering::carriedTypes(Value tile) {
+  return SmallVector<Type>(layoutFor(tile).numSlots(), getElementTypeOrSelf(tile));
+}
+
+SmallVector<Values> ThreadLowering::send(ValueRange sources, ValueRange) {
+  return llvm::map_to_vector(sources, [&](Value tile) { return slotsOf(tile); });
+}
+
+LinearLayout ThreadLowering::layoutFor(Value value) const {
+  return isTile(value) ? layoutOf(value.getType()) : LinearLayout::blocked(1, 1, numWarps(kernel));
+}
+
+Values ThreadLowering::slotsOf(Value value) const {
+  return isTile(value) ? tiles.lookup(value) : Values{scalar(value)};
+}
+
+void ThreadLowering::define(Value value, Values slots) {
+  if (isTile(value))
+    tiles[value] = std::move(slots);
+  else
+    setScalar(value, slots.front());
+}
+
+void ThreadLowering::defineEach(Value tile, function_ref<Value(unsigned)> element) {
+  LinearLayout layout = layoutFor(tile);
+  define(tile, llvm::map_to_vector<4>(llvm::seq(layout.numSlots()), [&](unsigned slot) {
+           return element(layout.indexAt(slot));
+         }));
+}
+
+Value ThreadLowering::isFirstThread(unsigned mask) {
+  return b.isZero(b.bitAnd(thread, mask));
+}
+
+Value ThreadLowering::gridValue(unsigned axis, bool count) {
+  Type i32 = b.getI32Type();
+  ValueRange grid = function.getArguments().take_back(kGridParameters);
+  Value value;
+  if (count)
+    value = axis == 0 ? NVVM::GridDimXOp::create(b, i32) : grid[axis + 1];
+  else if (axis == 0)
+    value = NVVM::BlockIdXOp::create(b, i32);
+  else if (axis == 1)
+    value = b.add(grid[0], NVVM::BlockIdYOp::create(b, i32));
+  else
+    value = b.add(grid[1], NVVM::BlockIdZOp::create(b, i32));
+  return arith::ExtUIOp::create(b, b.getI64Type(), value);
+}
+
+Value ThreadLowering::sharedMemory(AllocOp op) {
+  auto module = function->getParentOfType<ModuleOp>();
+  auto global = module.lookupSymbol<LLVM::GlobalOp>(kSharedSymbol);
+  if (!global) {
+    auto top = OpBuilder::atBlockBegin(module.getBody());
+    global =
+        LLVM::GlobalOp::create(top, b.getUnknownLoc(), LLVM::LLVMArrayType::get(b.getI8Type(), 0),
+                               /*isConstant=*/false, LLVM::Linkage::External, kSharedSymbol,
+                               Attribute(), /*alignment=*/1024, kSharedSpace);
+  }
+  return b.advance(LLVM::AddressOfOp::create(b, global), b.getI8Type(), b.i32(*op.getOffset()));
+}
+
+void ThreadLowering::lowerOp(Operation* op) {
+  // Gives each slot of the result the element of the source that `sourceIndex` names.
+  auto rearrange = [&](function_ref<unsigned(unsigned)> sourceIndex) {
+    LinearLayout from = layoutFor(op->getOperand(0));
+    Values source = slotsOf(op->getOperand(0));
+    defineEach(op->getResult(0),
+               [&](unsigned index) { return source[from.slotOf(sourceIndex(index))]; });
+  };
+  TypeSwitch<Operation*>(op)
+      .Case([&](ProgramIdOp id) { setScalar(id, gridValue(id.getAxis(), false)); })
+      .Case([&](NumProgramsOp count) { setScalar(count, gridValue(count.getAxis(), true)); })
+      .Case<arith::ConstantOp, SplatOp>([&](auto uniform) {
+        Value value = uniformScalar(op);
+        defineEach(uniform, [&](unsigned) { return value; });
+      })
+      .Case([&](IotaOp iota) {
+        Value first = emitLinearMap(b, layoutFor(iota).threads(), thread);
+        defineEach(iota, [&](unsigned index) { return b.add(first, index); });
+      })
+      .Case<ExtractOp, ReshapeOp, ConvertLayoutOp>(
+          [&](auto) { rearrange([](unsigned index) { return index; }); })
+      .Case([&](TransposeOp transpose) { define(transpose, slotsOf(transpose.getSource())); })
+      .Case([&](BroadcastOp broadcast) {
+        unsigned kept = broadcastMask(shapeOf(broadcast.getSource()), shapeOf(broadcast));
+        rearrange([&](unsigned index) { return extractBits(index, kept); });
+      })
+      .Case([&](LoadOp load) { lowerLoad(load); })
+      .Case([&](StoreOp store) { lowerStore(store); })
+      .Case([&](GatherOp gather) { lowerGather(gather); })
+      .Case([&](ScatterOp scatter) { lowerScatter(scatter); })
+      .Case([&](AtomicOp atomic) { lowerAtomic(atomic); })
+      .Case([&](AllocOp alloc) { setScalar(alloc, sharedMemory(alloc)); })
+      .Case([&](SharedStoreOp store) { lowerSharedStore(store); })
+      .Case([&](SharedLoadOp load) { lowerSharedLoad(load); })
+      .Case([&](AsyncCopyOp copy) { lowerAsyncCopy(copy); })
+      .Case([&](AsyncCommitOp) { NVVM::CpAsyncCommitGroupOp::create(b); })
+      .Case([&](AsyncWaitOp wait) { NVVM::CpAsyncWaitGroupOp::create(b, wait.getPending()); })
+      .Case([&](BarrierOp) { NVVM::Barrier0Op::create(b); })
+      .Case([&](ReduceOp reduce) { lowerReduce(reduce); })
+      .Case([&](ScanOp scan) { lowerScan(scan); })
+      .Case([&](MmaOp mma) {
+        mma.getUnit() == MmaUnit::Scalar ? multiplyScalars(mma) : multiplyOnTensorCores(mma);
+      })
+      .Case([&](PrintOp print) { lowerPrint(print); })
+      .Case([&](AssertOp check) { lowerAssert(check); })
+      .Default([&](Operation*) { lowerElementwise(op); });
+}
+
+void ThreadLowering::lowerElementwise(Operation* op) {
+  auto operands = llvm::map_to_vector(op->getOperands(), [&](Value v) { return slotsOf(v); });
+  // After a broadcast, many slots have the same operands.
+  SmallVector<Values> inputs(layoutFor(op->getResult(0)).numSlots());
+  DenseMap<ArrayRef<Value>, Value> computed;
+  Values results;
+  for (auto [slot, input] : llvm::enumerate(inputs)) {
+    for (const Values& operand : operands)
+      input.push_back(operand[slot % operand.size()]);
+    Value& result = computed[input];
+    result = result ? result : applyElementwise(op, input);
+    results.push_back(result);
+  }
+  define(op->getResult(0), std::move(results));
+}
+
+void ThreadLowering::lowerPrint(PrintOp op) {
+  LinearLayout layout = layoutFor(op.getValue());
+  ArrayRef<int64_t> shape = isTile(op.getValue()) ? shapeOf(op.getValue()) : ArrayRef<int64_t>();
+  // vprintf takes its arguments in memory, each at its natural alignment.
+  Emitter entry(&function.front().front());
+  Value buffer = LLVM::AllocaOp::create(entry, b.pointerType(), b.getI64Type(),
+                                        entry.i32(shape.size() + 4), 8);
+  b.when(isFirstThread(layout.copyMask()), [&] {
+    Value format = b.string(printFormat(op), kGlobalSpace);
+    Value first = emitLinearMap(b, layout.threads(), thread);
+    for (auto [slot, element] : llvm::enumerate(slotsOf(op.getValue()))) {
+      Values arguments = {gridValue(0, false), gridValue(1, false), gridValue(2, false)};
+      for (unsigned axis = 0; axis < shape.size(); ++axis) {
+        Value bits = b.bitAnd(b.add(first, layout.indexAt(slot)), axisMask(shape, axis));
+        arguments.push_back(b.shiftRight(bits, llvm::Log2_32(axisStride(shape, axis))));
+      }
+      arguments.push_back(printedValue(b, element));
+      unsigned offset = 0;
+      for (Value argument : arguments) {
+        unsigned bytes = elementBytes(argument.getType());
+        offset = llvm::alignTo(offset, bytes);
+        b.store(argument, b.advance(buffer, b.getI8Type(), b.i32(offset)), bytes);
+        offset += bytes;
+      }
+      auto type = LLVM::LLVMFunctionType::get(b.getI32Type(), {b.pointerType(), b.pointerType()});
+      b.call("vprintf", type, {format, buffer});
+    }
+  });
+}
+
+void ThreadLowering::lowerAssert(AssertOp op) {
+  Value fails = b.isZero(scalar(op.getCondition()));
+  b.when(b.bitAnd(fails, b.isZero(thread)), [&] {
+    SourceLine source = sourceLine(op.getLoc());
+    Values arguments = {b.string(op.getMessage(), kGlobalSpace),
+                        b.string(source.file, kGlobalSpace), b.i32(source.line),
+                        b.string(kernel.getName(), kGlobalSpace),
+                        /*bytes in a character=*/b.i64(1)};
+    auto type = LLVM::LLVMFunctionType::get(LLVM::LLVMVoidType::get(b.getContext()),
+                                            llvm::to_vector(ValueRange(arguments).getTypes()));
+    b.call("__assertfail", type, arguments);
+  });
+  ExitIfOp::create(b, fails);
+}
+
+} // namespace mlir::tile

@@ -1,0 +1,201 @@
+// Reductions and scans on a GPU. Each bit of the axis belongs to a slot, a lane or a warp, and is
+// crossed within the thread, by a shuffle, or through shared memory. Threads that hold copies have
+// a basis of 0, which is on no axis, so every element is counted once.
+
+#include "mlir/lib/Gpu/SharedAccess.h"
+#include "mlir/lib/Gpu/ThreadLowering.h"
+
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+
+namespace mlir::tile {
+namespace {
+
+/// What the lane whose number differs by `distance` holds in `value`.
+Value shuffleAcross(Emitter& b, Value value, unsigned distance) {
+  Type type = value.getType();
+  if (type.isInteger(64)) {
+    Values halves = b.unpack(b.bitcast(value, VectorType::get(2, b.getI32Type())));
+    for (Value& half : halves)
+      half = shuffleAcross(b, half, distance);
+    return b.bitcast(b.pack(halves), type);
+  }
+  Type bits = b.getIntegerType(type.getIntOrFloatBitWidth());
+  Value word = b.resize(b.bitcast(value, bits), b.getI32Type());
+  Value allLanes = b.i32(-1);
+  Value offset = b.i32(distance);
+  word = NVVM::ShflOp::create(b, word.getType(), allLanes, word, offset, b.i32(kWarpSize - 1),
+                              NVVM::ShflKind::bfly, UnitAttr());
+  return b.bitcast(b.resize(word, bits), type);
+}
+
+Values shuffleAcross(Emitter& b, const Values& values, unsigned distance) {
+  return llvm::map_to_vector<4>(values, [&](Value v) { return shuffleAcross(b, v, distance); });
+}
+
+Values selectEach(Emitter& b, Value condition, const Values& then, const Values& otherwise) {
+  Values results;
+  for (auto [first, second] : llvm::zip(then, otherwise))
+    results.push_back(b.select(condition, first, second));
+  return results;
+}
+
+/// The bits of a thread's number whose basis is 0.
+unsigned zeroMask(const Bases& threads) {
+  return LinearLayout{{}, threads}.copyMask();
+}
+
+} // namespace
+
+/// The cells through which warps exchange one scalar of each source.
+class ThreadLowering::Scratch {
+public:
+  template <class Op>
+  Scratch(ThreadLowering& lowering, Op op)
+      : b(lowering.b), cells(ScratchCells::of(op, op.getAxis())),
+        base(op.getScratch() ? lowering.scalar(op.getScratch()) : Value()),
+        types(llvm::map_to_vector(op.getResults(),
+                                  [](Value v) { return getElementTypeOrSelf(v); })) {}
+
+  void write(Value cell, unsigned offset, const Values& values) {
+    for (auto [source, value] : llvm::enumerate(values))
+      b.store(value, address(source, cell, offset), cells.bytes);
+  }
+
+  Values read(Value cell, unsigned offset) {
+    Values values;
+    for (auto [source, type] : llvm::enumerate(types))
+      values.push_back(b.load(type, address(source, cell, offset), cells.bytes));
+    return values;
+  }
+
+private:
+  Value address(unsigned source, Value cell, unsigned offset) {
+    Type type = b.getIntegerType(8 * cells.bytes);
+    return b.advance(b.advance(base, type, cell), type, b.i32(source * cells.count + offset));
+  }
+
+  Emitter& b;
+  ScratchCells cells;
+  Value base;
+  SmallVector<Type> types;
+};
+
+SmallVector<Values> ThreadLowering::elementsBySlot(ValueRange sources) const {
+  SmallVector<Values> elements(layoutFor(sources.front()).numSlots());
+  for (Value source : sources)
+    for (auto [element, value] : llvm::zip(elements, slotsOf(source)))
+      element.push_back(value);
+  return elements;
+}
+
+void ThreadLowering::defineBySlot(ValueRange results, ArrayRef<Values> elements) {
+  for (auto [i, result] : llvm::enumerate(results))
+    define(result, llvm::map_to_vector<4>(elements, [&](const Values& all) { return all[i]; }));
+}
+
+void ThreadLowering::lowerReduce(ReduceOp op) {
+  Region& combiner = op.getCombiner();
+  LinearLayout from = layoutFor(op.getSources().front());
+  LinearLayout to = layoutFor(op.getResult(0));
+  unsigned folded = axisMask(shapeOf(op.getSources().front()), op.getAxis());
+
+  SmallVector<Values> partials(to.numSlots());
+  for (auto [slot, element] : llvm::enumerate(elementsBySlot(op.getSources()))) {
+    Values& partial = partials[to.slotOf(extractBits(from.indexAt(slot), ~folded))];
+    partial = partial.empty() ? element : combine(combiner, partial, element);
+  }
+  for (auto [bit, basis] : llvm::enumerate(from.lanes))
+    if (basis & folded)
+      for (Values& partial : partials)
+        partial = combine(combiner, partial, shuffleAcross(b, partial, 1U << bit));
+
+  // The warps that share a result write adjacent cells, and every thread then folds them alike.
+  unsigned shares =
+      1U << llvm::count_if(from.warps, [&](unsigned basis) { return basis & folded; });
+  if (shares > 1) {
+    Scratch scratch(*this, op);
+    Bases readers = to.map([&](unsigned index) { return index * shares; }).threads();
+    Bases writers = readers;
+    unsigned share = 1;
+    for (auto [bit, basis] : llvm::enumerate(from.warps))
+      if (basis & folded)
+        writers[kLaneBits + bit] = std::exchange(share, 2 * share);
+    b.when(isFirstThread(zeroMask(writers)), [&] {
+      Value cell = emitLinearMap(b, writers, thread);
+      for (auto [slot, partial] : llvm::enumerate(partials))
+        scratch.write(cell, to.indexAt(slot) * shares, partial);
+    });
+    NVVM::Barrier0Op::create(b);
+    Value cell = emitLinearMap(b, readers, thread);
+    for (auto [slot, partial] : llvm::enumerate(partials)) {
+      partial = scratch.read(cell, to.indexAt(slot) * shares);
+      for (unsigned next = 1; next < shares; ++next)
+        partial = combine(combiner, partial, scratch.read(cell, to.indexAt(slot) * shares + next));
+    }
+  }
+  defineBySlot(op.getResults(), partials);
+}
+
+/// Each bit of the axis, lowest first, joins pairs of blocks: the upper block's prefixes take in
+/// the lower block's total. A block's total is kept only in its first slot.
+void ThreadLowering::lowerScan(ScanOp op) {
+  Region& combiner = op.getCombiner();
+  Value source = op.getSources().front();
+  LinearLayout layout = layoutFor(source);
+  Bases threads = layout.threads();
+  SmallVector<Values> prefixes = elementsBySlot(op.getSources());
+  SmallVector<Values> totals = prefixes;
+  Scratch scratch(*this, op);
+  unsigned usedCells = 0;
+  unsigned joined = 0;
+
+  for (unsigned bit : bitsOf(axisMask(shapeOf(source), op.getAxis()))) {
+    auto blockOf = [&](unsigned slot) { return layout.slotOf(layout.indexAt(slot) & ~joined); };
+    auto blocks = llvm::filter_to_vector(llvm::seq(layout.numSlots()),
+                                         [&](unsigned slot) { return blockOf(slot) == slot; });
+    if (unsigned upper = layout.slotOf(bit)) {
+      for (auto [slot, prefix] : llvm::enumerate(prefixes))
+        if (slot & upper)
+          prefix = combine(combiner, totals[blockOf(slot) ^ upper], prefix);
+      for (unsigned block : blocks)
+        if (!(block & upper))
+          totals[block] = combine(combiner, totals[block], totals[block | upper]);
+      joined |= bit;
+      continue;
+    }
+
+    unsigned distance = 1U << (llvm::find(threads, bit) - threads.begin());
+    SmallVector<Values> others(totals.size());
+    if (distance < kWarpSize) {
+      for (unsigned block : blocks)
+        others[block] = shuffleAcross(b, totals[block], distance);
+    } else {
+      Bases cells = layout.slice(~joined).threads();
+      auto cellOf = [&](unsigned block) {
+        return usedCells + extractBits(layout.indexAt(block), ~joined);
+      };
+      b.when(isFirstThread(zeroMask(cells)), [&] {
+        Value own = emitLinearMap(b, cells, thread);
+        for (unsigned block : blocks)
+          scratch.write(own, cellOf(block), totals[block]);
+      });
+      NVVM::Barrier0Op::create(b);
+      Value partner = emitLinearMap(b, cells, b.bitXor(thread, b.i32(distance)));
+      for (unsigned block : blocks)
+        others[block] = scratch.read(partner, cellOf(block));
+      usedCells += tileType(source).getNumElements() >> llvm::popcount(joined);
+    }
+    Value isLower = isFirstThread(distance);
+    for (auto [slot, prefix] : llvm::enumerate(prefixes))
+      prefix = selectEach(b, isLower, prefix, combine(combiner, others[blockOf(slot)], prefix));
+    for (unsigned block : blocks) {
+      Values lower = selectEach(b, isLower, totals[block], others[block]);
+      totals[block] =
+          combine(combiner, lower, selectEach(b, isLower, others[block], totals[block]));
+    }
+    joined |= bit;
+  }
+  defineBySlot(op.getResults(), prefixes);
+}
+
+} // namespace mlir::tile

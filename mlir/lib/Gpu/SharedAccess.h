@@ -1,0 +1,40 @@
+// How threads reach a tile in shared memory, and the swizzle that keeps them off each other's
+// banks.
+#pragma once
+
+#include "serra/mlir/Dialect/Tile.h"
+
+namespace mlir::tile {
+
+struct SharedAccess {
+  enum Kind { Vector, Matrix, TransposedMatrix };
+
+  Kind kind;
+  /// For a vector, how many elements one instruction moves.
+  unsigned length;
+  /// The index bits that vary among the addresses which the hardware serves in one cycle. For a
+  /// matrix they select its row.
+  Bases phase;
+
+  /// The widest way to fill or drain `registers`, where runs of `adjacent` elements stay together.
+  static SharedAccess plan(const LinearLayout& registers, unsigned bytes, unsigned adjacent,
+                           bool isRead);
+};
+
+/// How many elements, up to 16 bytes, a buffer's layout keeps together and in order.
+unsigned adjacentElements(SharedType type);
+
+/// A row-major layout of `tile` that XORs high index bits into the bank's, so that neither the
+/// writer nor the readers meet bank conflicts where that can be avoided.
+LinearLayout swizzledLayout(RankedTensorType tile, const LinearLayout& writer,
+                            ArrayRef<LinearLayout> readers);
+
+/// The scratch memory of a reduction or scan has one array of cells for each source.
+struct ScratchCells {
+  unsigned count; ///< In each array; 0 if the warps need not talk.
+  unsigned bytes; ///< Of each cell.
+
+  static ScratchCells of(Operation* op, unsigned axis);
+};
+
+} // namespace mlir::tile

@@ -1,0 +1,132 @@
+#include "mlir/lib/Gpu/SharedMemory.h"
+
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+
+namespace mlir::tile {
+namespace {
+
+SharedAccess planFor(Value buffer, const LinearLayout& layout, bool isRead) {
+  auto type = cast<SharedType>(buffer.getType());
+  return SharedAccess::plan(layout, elementBytes(type.getTile()), adjacentElements(type), isRead);
+}
+
+Bases matrixBitsOf(const LinearLayout& layout, unsigned pairBit) {
+  Bases bits = layout.slots;
+  llvm::erase(bits, pairBit);
+  bits.truncate(std::min<size_t>(bits.size(), 2));
+  return bits;
+}
+
+} // namespace
+
+SharedAddresses::SharedAddresses(ThreadLowering& lowering, Value buffer, Value stage,
+                                 ArrayRef<unsigned> threads)
+    : b(lowering.b), base(lowering.scalar(buffer)), offset(b.i32(0)) {
+  auto type = cast<SharedType>(buffer.getType());
+  inverse = *type.getLayout().getValue().invertSlots();
+  for (unsigned& slot : inverse)
+    slot *= elementBytes(type.getTile());
+  if (stage)
+    base = b.advance(base, b.getI8Type(), b.mul(lowering.scalar(stage), type.getStageBytes()));
+  vary(threads, lowering.thread);
+}
+
+void SharedAddresses::vary(ArrayRef<unsigned> bases, Value input) {
+  Bases offsets;
+  for (unsigned basis : bases) {
+    offsets.push_back(applyBases(inverse, basis));
+    variedBits |= offsets.back();
+  }
+  offset = b.bitXor(offset, emitLinearMap(b, offsets, input));
+}
+
+Value SharedAddresses::at(unsigned index) {
+  // Where a constant meets no varying bit, XOR is addition, which the instruction does for free.
+  unsigned fixed = applyBases(inverse, index);
+  Value varying = b.advance(base, b.getI8Type(), b.bitXor(offset, b.i32(fixed & variedBits)));
+  return b.advance(varying, b.getI8Type(), b.i32(fixed & ~variedBits));
+}
+
+SharedReader::SharedReader(ThreadLowering& lowering, Value buffer, Value stage,
+                           const LinearLayout& layout)
+    : b(lowering.b), type(cast<SharedType>(buffer.getType()).getTile().getElementType()),
+      layout(layout), access(planFor(buffer, layout, /*isRead=*/true)),
+      pairBit(access.kind == SharedAccess::TransposedMatrix ? layout.slots.front() : 1),
+      matrixBits(matrixBitsOf(layout, pairBit)), addresses(lowering, buffer, stage, threadBases()) {
+}
+
+Bases SharedReader::threadBases() const {
+  if (access.kind == SharedAccess::Vector)
+    return layout.threads();
+  // Lane 8m + r gives the address of row r of matrix m.
+  Bases bases = access.phase;
+  bases.append(matrixBits);
+  bases.resize(kLaneBits, 0);
+  bases.append(layout.warps);
+  return bases;
+}
+
+void SharedReader::readMatrices(unsigned index) {
+  unsigned count = 1U << matrixBits.size();
+  unsigned first = index & ~pairBit & ~applyBases(matrixBits, count - 1);
+  Type result = b.getI32Type();
+  if (count > 1)
+    result = LLVM::LLVMStructType::getLiteral(b.getContext(), SmallVector<Type>(count, result));
+  Value loaded = NVVM::LdMatrixOp::create(
+      b, result, addresses.at(first), count,
+      access.kind == SharedAccess::Matrix ? NVVM::MMALayout::row : NVVM::MMALayout::col,
+      NVVM::LdStMatrixShapeAttr::get(b.getContext(), 8, 8), NVVM::LdStMatrixEltType::B16);
+  for (auto [matrix, word] : llvm::enumerate(count > 1 ? b.unpack(loaded) : Values{loaded})) {
+    Value halves = b.bitcast(word, VectorType::get(2, type));
+    places[first | applyBases(matrixBits, matrix)] = {halves, 0};
+    places[first | applyBases(matrixBits, matrix) | pairBit] = {halves, 1};
+  }
+}
+
+SharedReader::Place SharedReader::find(unsigned index) {
+  if (places.contains(index))
+    return places[index];
+  if (access.kind != SharedAccess::Vector) {
+    readMatrices(index);
+    return places[index];
+  }
+  unsigned first = index & -access.length;
+  Value vector = b.load(VectorType::get(access.length, b.storedType(type)), addresses.at(first),
+                        access.length * elementBytes(type));
+  for (unsigned position = 0; position < access.length; ++position)
+    places[first + position] = {vector, position};
+  return places[index];
+}
+
+Value SharedReader::element(unsigned index) {
+  Place place = find(index);
+  return b.fromStored(b.element(place.vector, place.position), type);
+}
+
+Value SharedReader::pair(unsigned first, unsigned second) {
+  Place low = find(first);
+  if (widthOf(low.vector) == 2 && low.position == 0 && low.vector == find(second).vector)
+    return low.vector;
+  return b.pack({element(first), element(second)});
+}
+
+void ThreadLowering::lowerSharedStore(SharedStoreOp op) {
+  LinearLayout layout = layoutFor(op.getValue());
+  Values slots = slotsOf(op.getValue());
+  unsigned length = planFor(op.getBuffer(), layout, /*isRead=*/false).length;
+  SharedAddresses addresses(*this, op.getBuffer(), nullptr, layout.threads());
+  b.when(isFirstThread(layout.copyMask()), [&] {
+    forEachRun(layout, length, [&](unsigned first, ArrayRef<unsigned> run) {
+      Value vector =
+          b.pack(llvm::map_to_vector(run, [&](unsigned slot) { return b.toStored(slots[slot]); }));
+      b.store(vector, addresses.at(first), length * elementBytes(op.getValue().getType()));
+    });
+  });
+}
+
+void ThreadLowering::lowerSharedLoad(SharedLoadOp op) {
+  SharedReader reader(*this, op.getBuffer(), nullptr, layoutFor(op));
+  defineEach(op, [&](unsigned index) { return reader.element(index); });
+}
+
+} // namespace mlir::tile

@@ -1,0 +1,88 @@
+// Lowers a kernel to what one GPU thread does. A tile becomes one scalar for each slot of its
+// layout.
+#pragma once
+
+#include "mlir/lib/Lowering/Rebuilder.h"
+#include "serra/mlir/Analysis/IndexAnalysis.h"
+
+namespace mlir::tile {
+
+constexpr unsigned kGlobalSpace = 1;
+constexpr unsigned kSharedSpace = 3;
+
+/// Emits `applyBases(bases, input)` on an i32.
+Value emitLinearMap(Emitter& b, ArrayRef<unsigned> bases, Value input);
+
+/// Calls `visit` with the index in thread 0, and the slots, of each run of `length` elements.
+void forEachRun(const LinearLayout& layout, unsigned length,
+                function_ref<void(unsigned, ArrayRef<unsigned>)> visit);
+
+/// Emits volatile PTX. Several results come back as several values.
+Values emitAsm(Emitter& b, StringRef text, StringRef constraints, TypeRange results,
+               ValueRange operands);
+
+class ThreadLowering : public Rebuilder {
+public:
+  explicit ThreadLowering(func::FuncOp kernel) : Rebuilder(kernel), indices(kernel) {}
+
+  /// Replaces the kernel by an NVVM entry point. Its parameters end in the four that say which
+  /// part of a long grid this launch is; see `serra::cuda::Function`.
+  void run();
+
+  /// The thread's number within its program.
+  Value thread;
+
+private:
+  // LowerToNVVM.cpp: the function, and the ops that stay within a thread.
+  Type lowerType(Type type) override;
+  void lowerOp(Operation* op) override;
+  SmallVector<Type> carriedTypes(Value tile) override;
+  SmallVector<Values> send(ValueRange sources, ValueRange targets) override;
+  void receive(Value target, ValueRange carried) override { define(target, carried); }
+  /// These three take a scalar as a tile of one element, which every thread holds.
+  LinearLayout layoutFor(Value value) const;
+  Values slotsOf(Value value) const;
+  void define(Value value, Values slots);
+  void defineEach(Value tile, function_ref<Value(unsigned index)> element);
+  /// Whether none of the bits in `mask` is set in the thread's number.
+  Value isFirstThread(unsigned mask);
+  Value gridValue(unsigned axis, bool count);
+  Value sharedMemory(AllocOp op);
+  void lowerElementwise(Operation* op);
+  void lowerPrint(PrintOp op);
+  void lowerAssert(AssertOp op);
+
+  // GlobalMemory.cpp
+  class Window;
+  void lowerLoad(LoadOp op);
+  void lowerStore(StoreOp op);
+  void lowerAsyncCopy(AsyncCopyOp op);
+  using IndexedVisitor =
+      function_ref<void(Value address, ValueRange predicates, ArrayRef<unsigned> slots)>;
+  template <class Op>
+  void forEachIndexedRun(Op op, Value active, IndexedVisitor visit);
+  void lowerGather(GatherOp op);
+  void lowerScatter(ScatterOp op);
+  void lowerAtomic(AtomicOp op);
+
+  // SharedMemory.cpp
+  void lowerSharedStore(SharedStoreOp op);
+  void lowerSharedLoad(SharedLoadOp op);
+
+  // Reductions.cpp
+  class Scratch;
+  SmallVector<Values> elementsBySlot(ValueRange tiles) const;
+  void defineBySlot(ValueRange tiles, ArrayRef<Values> elements);
+  void lowerReduce(ReduceOp op);
+  void lowerScan(ScanOp op);
+
+  // Mma.cpp
+  void multiplyOnTensorCores(MmaOp op);
+  void multiplyScalars(MmaOp op);
+
+  IndexAnalysis indices;
+  LLVM::LLVMFuncOp function;
+  DenseMap<Value, Values> tiles;
+};
+
+} // namespace mlir::tile

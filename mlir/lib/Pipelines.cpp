@@ -1,0 +1,78 @@
+// The order of the passes, with its reasons.
+
+#include "serra/mlir/Dialect/Tile.h"
+#include "serra/mlir/Passes.h"
+
+#include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/LLVMIR/Transforms/Passes.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
+#include "mlir/Transforms/Passes.h"
+
+namespace mlir::tile {
+namespace {
+
+#define GEN_PASS_REGISTRATION
+#include "serra/mlir/Passes.h.inc"
+
+void addSimplification(OpPassManager& kernel) {
+  // Limits come first, so that an oversized tile is refused before any work is spent on it.
+  kernel.addPass(createCheckKernel());
+  kernel.addPass(createCanonicalizerPass());
+  kernel.addPass(createCSEPass());
+  kernel.addPass(createLoopInvariantCodeMotionPass());
+}
+
+} // namespace
+
+void buildGpuPipeline(OpPassManager& pm, const GpuPipelineOptions& options) {
+  OpPassManager& kernel = pm.nest<func::FuncOp>();
+  addSimplification(kernel);
+  // After the last canonicalisation, which would fold the conversions back into the arithmetic.
+  kernel.addPass(createPromoteHalves());
+  kernel.addPass(createAssignLayouts());
+  kernel.addPass(createStageShared());
+  kernel.addPass(createPipelineLoops({options.stages, options.sharedLimit}));
+  // Barriers depend on which buffers share bytes.
+  pm.addPass(createPlanMemory({options.sharedLimit}));
+  pm.addNestedPass<func::FuncOp>(createPlaceBarriers());
+  pm.addPass(createLowerToNVVM());
+  pm.addPass(createExpandMath({/*gpu=*/true}));
+  pm.addPass(createConvertToLLVM());
+  pm.addPass(LLVM::createDIScopeForLLVMFuncOpPass({LLVM::DIEmissionKind::DebugDirectivesOnly}));
+}
+
+void buildCpuPipeline(OpPassManager& pm, const CpuPipelineOptions& options) {
+  OpPassManager& kernel = pm.nest<func::FuncOp>();
+  addSimplification(kernel);
+  kernel.addPass(createPromoteHalves({/*dots=*/true}));
+  kernel.addPass(createCSEPass());
+  kernel.addPass(createHoistScalars());
+  pm.addPass(createLowerToVectors({options.features}));
+  // Buffers exist only once the lowering has chosen which tiles to store.
+  pm.addPass(createPlanMemory());
+  pm.addPass(createExpandMath());
+  pm.addPass(createConvertToLLVM());
+}
+
+void registerPassesAndPipelines() {
+  registerTilePasses();
+  registerTransformsPasses();
+  PassPipelineRegistration<GpuPipelineOptions>(
+      "tile-gpu-pipeline", "From tile IR to the LLVM and NVVM dialects", buildGpuPipeline);
+  PassPipelineRegistration<CpuPipelineOptions>(
+      "tile-cpu-pipeline", "From tile IR to the LLVM dialect", buildCpuPipeline);
+}
+
+void registerDialects(DialectRegistry& registry) {
+  registry.insert<TileDialect, arith::ArithDialect, cf::ControlFlowDialect, func::FuncDialect,
+                  LLVM::LLVMDialect, math::MathDialect, NVVM::NVVMDialect, scf::SCFDialect>();
+  registerBuiltinDialectTranslation(registry);
+  registerLLVMDialectTranslation(registry);
+  registerNVVMDialectTranslation(registry);
+}
+
+} // namespace mlir::tile

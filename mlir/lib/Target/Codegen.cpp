@@ -1,0 +1,62 @@
+#include "mlir/lib/Target/Codegen.h"
+
+#include "mlir/Target/LLVMIR/Export.h"
+#include "llvm/IR/LegacyPassManager.h"
+#include "llvm/IR/Module.h"
+#include "llvm/MC/TargetRegistry.h"
+#include "llvm/Passes/PassBuilder.h"
+#include "llvm/Target/TargetMachine.h"
+
+namespace mlir::tile {
+namespace {
+
+void optimize(llvm::Module& module, llvm::TargetMachine& machine, StringRef pipeline) {
+  llvm::LoopAnalysisManager loops;
+  llvm::FunctionAnalysisManager functions;
+  llvm::CGSCCAnalysisManager callGraph;
+  llvm::ModuleAnalysisManager modules;
+  llvm::PassBuilder builder(&machine);
+  builder.registerModuleAnalyses(modules);
+  builder.registerCGSCCAnalyses(callGraph);
+  builder.registerFunctionAnalyses(functions);
+  builder.registerLoopAnalyses(loops);
+  builder.crossRegisterProxies(loops, functions, callGraph, modules);
+  llvm::ModulePassManager passes;
+  llvm::cantFail(builder.parsePassPipeline(passes, pipeline));
+  passes.run(module, modules);
+}
+
+} // namespace
+
+FailureOr<std::string> generateCode(ModuleOp module, const CodegenOptions& options) {
+  llvm::Triple triple(options.triple);
+  std::string error;
+  const llvm::Target* target = llvm::TargetRegistry::lookupTarget(triple, error);
+  if (!target)
+    return module.emitError(error);
+  llvm::TargetOptions settings;
+  settings.MCOptions.AsmVerbose = false;
+  std::unique_ptr<llvm::TargetMachine> machine(target->createTargetMachine(
+      triple, options.processor, options.features, settings, llvm::Reloc::PIC_));
+
+  llvm::LLVMContext context;
+  context.setDiscardValueNames(true);
+  std::unique_ptr<llvm::Module> code = translateModuleToLLVMIR(module, context, "kernel");
+  if (!code)
+    return failure();
+  code->setTargetTriple(triple);
+  code->setDataLayout(machine->createDataLayout());
+  optimize(*code, *machine, options.passes);
+
+  SmallString<0> output;
+  {
+    llvm::raw_svector_ostream stream(output);
+    llvm::legacy::PassManager backend;
+    if (machine->addPassesToEmitFile(backend, stream, nullptr, options.format))
+      return module.emitError("LLVM cannot generate code for ") << options.triple;
+    backend.run(*code);
+  }
+  return std::string(output);
+}
+
+} // namespace mlir::tile

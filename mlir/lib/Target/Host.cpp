@@ -1,0 +1,56 @@
+#include "serra/mlir/Target/Host.h"
+
+#include "mlir/lib/Target/Codegen.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringMap.h"
+#include "llvm/Support/TargetSelect.h"
+#include "llvm/TargetParser/Host.h"
+
+namespace mlir::tile {
+namespace {
+
+/// The lowering has chosen the vectors and the unrolling, so LLVM only has to tidy up.
+constexpr StringLiteral kPasses =
+    "function(early-cse,instcombine<no-verify-fixpoint>,simplifycfg,jump-threading,"
+    "loop-mssa(loop-rotate,licm),early-cse<memssa>,instcombine<no-verify-fixpoint>,simplifycfg,"
+    "adce)";
+
+void initializeHost() {
+  static const bool failed =
+      llvm::InitializeNativeTarget() || llvm::InitializeNativeTargetAsmPrinter();
+  if (failed)
+    llvm::report_fatal_error("LLVM was built without a back end for this processor");
+}
+
+} // namespace
+
+const CpuTarget& CpuTarget::host() {
+  static const CpuTarget target = [] {
+    SmallVector<std::string> features;
+    for (const auto& feature : llvm::sys::getHostCPUFeatures())
+      features.push_back((feature.getValue() ? "+" : "-") + feature.getKey().str());
+    llvm::sort(features);
+    return CpuTarget{llvm::sys::getHostCPUName().str(), llvm::join(features, ",")};
+  }();
+  return target;
+}
+
+CpuTarget CpuTarget::withFeatures(StringRef features) {
+  return features.empty() ? host() : CpuTarget{"generic", features.str()};
+}
+
+bool CpuTarget::has(StringRef feature) const {
+  return llvm::any_of(llvm::split(features, ','), [&](StringRef listed) {
+    return listed.consume_front("+") && listed == feature;
+  });
+}
+
+FailureOr<std::string> emitHostCode(ModuleOp module, const CpuTarget& target, HostFormat format) {
+  initializeHost();
+  return generateCode(module, {llvm::sys::getProcessTriple(), target.name, target.features, kPasses,
+                               format == HostFormat::Object ? llvm::CodeGenFileType::ObjectFile
+                                                            : llvm::CodeGenFileType::AssemblyFile});
+}
+
+} // namespace mlir::tile

@@ -1,0 +1,189 @@
+// Transcendental functions of f32 scalars and vectors, as straight-line arithmetic. Each is a
+// range reduction and a truncated series whose first omitted term is near the last place.
+
+#include "mlir/lib/Lowering/Emitter.h"
+#include "serra/mlir/Passes.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+#include <numbers>
+
+namespace mlir::tile {
+#define GEN_PASS_DEF_EXPANDMATH
+#include "serra/mlir/Passes.h.inc"
+
+namespace {
+
+using Compare = arith::CmpFPredicate;
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+class Expander {
+public:
+  Expander(Operation* op, bool gpu) : b(op), type(op->getResult(0).getType()), gpu(gpu) {}
+
+  /// Results too small to be normal are 0.
+  Value exp(Value x) {
+    if (gpu)
+      return exp2(b.mulf(x, real(std::numbers::log2e)));
+    Value shifted = b.multiplyAdd(x, real(std::numbers::log2e), real(kRounder));
+    Value n = b.subf(shifted, real(kRounder));
+    // The first part of ln 2 has so few bits that its product with n is exact.
+    constexpr double kLn2High = 355.0 / 512;
+    Value r = b.multiplyAdd(n, real(-kLn2High), x);
+    r = b.multiplyAdd(n, real(kLn2High - std::numbers::ln2), r);
+    return scaleExp(x, r, shifted, /*lowest=*/-87.3365, /*highest=*/88.72283);
+  }
+
+  Value exp2(Value x) {
+    if (gpu)
+      return intrinsic("llvm.nvvm.ex2.approx.ftz.f32", x);
+    Value shifted = b.addf(x, real(kRounder));
+    Value r = b.mulf(b.subf(x, b.subf(shifted, real(kRounder))), real(std::numbers::ln2));
+    return scaleExp(x, r, shifted, /*lowest=*/-126, /*highest=*/127.99999);
+  }
+
+  /// `unit * ln x`, where `perDoubling` is `unit * ln 2`.
+  Value log(Value x, double unit, double perDoubling) {
+    Value subnormal = b.compare(Compare::OLT, x, real(0x1p-126));
+    Value bits = toBits(b.select(subnormal, b.mulf(x, real(0x1p24)), x));
+    // x = m * 2^e with m in [sqrt(1/2), sqrt(2)), and ln m = 2 atanh((m - 1) / (m + 1)).
+    constexpr int32_t kRootHalfBits = 0x3f3504f3;
+    Value exponent = b.bitAnd(b.add(bits, -kRootHalfBits), -(1 << 23));
+    Value m = b.bitcast(b.sub(bits, exponent), type);
+    Value e = b.multiplyAdd(arith::SIToFPOp::create(b, type, exponent), real(0x1p-23),
+                            b.select(subnormal, real(-24), real(0)));
+    Value s = b.divf(b.subf(m, real(1)), b.addf(m, real(1)));
+    Value series = polynomial(b.mulf(s, s), 5, [&](int k) { return 2 * unit / (2 * k + 1); });
+    Value result = b.multiplyAdd(e, real(perDoubling), b.mulf(s, series));
+    result = b.select(b.compare(Compare::OLT, x, real(kInfinity)), result, x);
+    result = b.select(b.compare(Compare::OLT, x, real(0)), real(std::nan("")), result);
+    return b.select(b.compare(Compare::OEQ, x, real(0)), real(-kInfinity), result);
+  }
+
+  Value tanh(Value x) {
+    // Near 0 the formula in exp cancels, so use a convergent of Lambert's continued fraction.
+    Value a = math::AbsFOp::create(b, x);
+    Value square = b.mulf(a, a);
+    Value isSmall = b.compare(Compare::OLT, a, real(0.75));
+    Value top = b.select(isSmall, b.mulf(a, polynomial(square, {945, 105, 1})), real(2));
+    Value bottom =
+        b.select(isSmall, polynomial(square, {945, 420, 15}), b.addf(exp(b.addf(a, a)), real(1)));
+    Value ratio = b.divf(top, bottom);
+    return math::CopySignOp::create(b, b.select(isSmall, ratio, b.subf(real(1), ratio)), x);
+  }
+
+  Value erf(Value x) {
+    Value a = math::AbsFOp::create(b, x);
+    Value square = b.mulf(a, a);
+    Value near = b.mulf(a, polynomial(square, 11, [](int k) {
+                          return 2 * std::numbers::inv_sqrtpi * alternating(k, k) / (2 * k + 1);
+                        }));
+    // Abramowitz and Stegun's formula 7.1.26.
+    Value t = b.divf(real(1), b.multiplyAdd(a, real(0.3275911), real(1)));
+    Value tail =
+        polynomial(t, {0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429});
+    Value far = b.subf(real(1), b.mulf(tail, exp(arith::NegFOp::create(b, square))));
+    return math::CopySignOp::create(b, b.select(b.compare(Compare::OLT, a, real(1)), near, far), x);
+  }
+
+  /// `sin(x + quarterTurns * pi / 2)`. Reducing in f64 keeps it accurate up to about 2^28.
+  Value sin(Value x, int quarterTurns) {
+    Value wide = b.resize(x, b.getF64Type());
+    auto real64 = [&](double value) { return b.real(wide.getType(), value); };
+    Value shifted = b.multiplyAdd(wide, real64(2 * std::numbers::inv_pi), real64(0x1.8p52));
+    Value n = b.subf(shifted, real64(0x1.8p52));
+    Value rest = b.multiplyAdd(n, real64(-std::numbers::pi / 2), wide);
+    Value r = b.resize(rest, b.getF32Type());
+    // Far beyond that range the remainder is noise, but a finite argument gives a value in [-1, 1].
+    Value isLarge = b.compare(Compare::OGT, math::AbsFOp::create(b, r), real(1));
+    r = b.select(isLarge, b.subf(x, x), r);
+    Value square = b.mulf(r, r);
+    Value odd = b.mulf(r, polynomial(square, 5, [](int k) { return alternating(k, 2 * k + 1); }));
+    Value even = polynomial(square, 6, [](int k) { return alternating(k, 2 * k); });
+    Value quadrant =
+        b.add(b.resize(b.bitcastEach(shifted, b.getI64Type()), b.getI32Type()), quarterTurns);
+    Value result = b.select(b.isZero(b.bitAnd(quadrant, 1)), odd, even);
+    return b.bitcast(b.bitXor(toBits(result), b.shiftLeft(b.bitAnd(quadrant, 2), 30)), type);
+  }
+
+  Value rsqrt(Value x) {
+    return gpu ? intrinsic("llvm.nvvm.rsqrt.approx.f", x)
+               : b.divf(real(1), math::SqrtOp::create(b, x));
+  }
+
+private:
+  /// Adding this rounds an f32 to an integer, and leaves that in the low bits.
+  static constexpr double kRounder = 0x1.8p23;
+
+  /// (-1)^k / n!
+  static double alternating(int k, int n) { return (k % 2 ? -1 : 1) / std::tgamma(n + 1); }
+
+  Value real(double value) { return b.real(type, value); }
+  Value toBits(Value x) { return b.bitcastEach(x, b.getI32Type()); }
+
+  Value intrinsic(StringRef name, Value x) {
+    return LLVM::CallIntrinsicOp::create(b, type, b.getStringAttr(name), x).getResult(0);
+  }
+
+  Value polynomial(Value x, int terms, function_ref<double(int)> coefficient) {
+    Value sum = real(coefficient(terms - 1));
+    for (int k = terms - 2; k >= 0; --k)
+      sum = b.multiplyAdd(sum, x, real(coefficient(k)));
+    return sum;
+  }
+
+  Value polynomial(Value x, ArrayRef<double> coefficients) {
+    return polynomial(x, coefficients.size(), [&](int k) { return coefficients[k]; });
+  }
+
+  /// `e^r * 2^n`, with n in the low bits of `shifted`, if `x` lies between the bounds.
+  Value scaleExp(Value x, Value r, Value shifted, double lowest, double highest) {
+    Value power = polynomial(r, 7, [](int k) { return alternating(0, k); });
+    Value result = b.bitcast(b.add(toBits(power), b.shiftLeft(toBits(shifted), 23)), type);
+    result =
+        b.select(b.compare(Compare::OLE, x, real(highest)), result, b.addf(x, real(kInfinity)));
+    return b.select(b.compare(Compare::OLT, x, real(lowest)), real(0), result);
+  }
+
+  Emitter b;
+  Type type;
+  bool gpu;
+};
+
+Value expand(Operation* op, bool gpu) {
+  Expander expander(op, gpu);
+  Value x = op->getOperand(0);
+  return TypeSwitch<Operation*, Value>(op)
+      .Case([&](math::ExpOp) { return expander.exp(x); })
+      .Case([&](math::Exp2Op) { return expander.exp2(x); })
+      .Case([&](math::LogOp) { return expander.log(x, 1, std::numbers::ln2); })
+      .Case([&](math::Log2Op) { return expander.log(x, std::numbers::log2e, 1); })
+      .Case([&](math::TanhOp) { return expander.tanh(x); })
+      .Case([&](math::ErfOp) { return expander.erf(x); })
+      .Case([&](math::SinOp) { return expander.sin(x, 0); })
+      .Case([&](math::CosOp) { return expander.sin(x, 1); })
+      .Case([&](math::RsqrtOp) { return expander.rsqrt(x); })
+      .Default(Value());
+}
+
+struct ExpandMath : impl::ExpandMathBase<ExpandMath> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    auto contract = arith::FastMathFlagsAttr::get(&getContext(), arith::FastMathFlags::contract);
+    getOperation().walk([&](Operation* op) {
+      if (isa<arith::AddFOp, arith::SubFOp, arith::MulFOp>(op))
+        op->setAttr(cast<arith::ArithFastMathInterface>(op).getFastMathAttrName(), contract);
+      if (!isa_and_present<math::MathDialect>(op->getDialect()) || isTile(op->getResult(0)) ||
+          !getElementTypeOrSelf(op->getResult(0)).isF32())
+        return;
+      if (Value expanded = expand(op, gpu)) {
+        op->getResult(0).replaceAllUsesWith(expanded);
+        op->erase();
+      }
+    });
+  }
+};
+
+} // namespace
+} // namespace mlir::tile
