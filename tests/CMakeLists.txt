@@ -36,3 +36,5 @@ function(serra_add_test name)
 endfunction()
 
 add_subdirectory(runtime)
+add_subdirectory(jit)
+add_subdirectory(ops)

@@ -1,5 +1,6 @@
 #include "tests/support/devices.h"
 
+#include "serra/jit/control.h"
 #include "serra/runtime/error.h"
 
 #include <cstdio>
@@ -26,6 +27,7 @@ void run_on(Device device, void (*body)(Device, const Stream&)) {
     std::exit(skip_status);
   }
   try {
+    set_verify_passes(true);
     body(device, Stream::create(device));
     device.synchronize();
   } catch (...) {

@@ -1,0 +1,197 @@
+// A body is traced with every outer variable as a candidate for being carried. Afterwards, those
+// that it did not change get their own values back, and the rest become operands and results.
+
+#include "serra/dsl/control.h"
+
+#include "dsl/lib/convert.h"
+#include "dsl/lib/scope_guard.h"
+#include "serra/dsl/math.h"
+#include "serra/dsl/reduce.h"
+
+namespace serra {
+namespace {
+
+using namespace detail;
+namespace scf = mlir::scf;
+using mlir::tile::Values;
+
+/// The outer variables that any of the bodies of one construct changes. The bodies were opened
+/// with the same variables alive, so they list them alike.
+class Carried {
+public:
+  Carried(Trace& trace, llvm::ArrayRef<Scope*> bodies) : trace_(trace) {
+    trace.throw_late_error();
+    for (const Scope* body : bodies) {
+      for (const Scope::Outer& outer : body->outers)
+        if (outer.after.getType() != outer.before.getType())
+          trace.fail("a variable is {} before this body, but {} at its end", describe(outer.before),
+                     describe(outer.after));
+    }
+    for (size_t i = 0; i < bodies.front()->outers.size(); ++i)
+      if (llvm::any_of(
+              bodies, [&](Scope* body) { return body->outers[i].after != body->outers[i].inside; }))
+        changed_.push_back(i);
+  }
+
+  Values before(const Scope& body) const {
+    return llvm::map_to_vector<4>(changed_, [&](size_t i) { return body.outers[i].before; });
+  }
+  Values after(const Scope& body) const {
+    return llvm::map_to_vector<4>(changed_, [&](size_t i) { return body.outers[i].after; });
+  }
+
+  /// Moves a body, whose terminator is in place, into `region`.
+  void install(Scope& body, mlir::Region& region) const {
+    llvm::BitVector unchanged(body.block().getNumArguments());
+    for (auto [i, outer] : llvm::enumerate(body.outers)) {
+      if (outer.inside == outer.before || llvm::is_contained(changed_, i))
+        continue;
+      outer.inside.replaceAllUsesWith(outer.before);
+      unchanged.set(mlir::cast<mlir::BlockArgument>(outer.inside).getArgNumber());
+    }
+    body.block().eraseArguments(unchanged);
+    region.takeBody(*body.region);
+  }
+
+  void bind(const Scope& body, mlir::ValueRange results) const {
+    for (auto [i, result] : llvm::zip(changed_, results))
+      trace_.bind(*body.outers[i].variable, result);
+  }
+
+private:
+  Trace& trace_;
+  std::vector<size_t> changed_;
+};
+
+void end_with_yield(Trace& trace, Scope& body, const Carried& carried) {
+  auto b = mlir::OpBuilder::atBlockEnd(&body.block());
+  scf::YieldOp::create(b, trace.b.getLoc(), carried.after(body));
+}
+
+Scope trace_body(const SourceLocation& where, bool carries, const std::function<void()>& body) {
+  ScopeGuard guard(where, {}, carries);
+  if (body)
+    body();
+  return guard.close();
+}
+
+template <class Op>
+Tile grid_value(int axis, const SourceLocation& where) {
+  At at(where);
+  if (axis < 0 || axis > 2)
+    at->fail("a grid has axes 0, 1 and 2, but not {}", axis);
+  return at->tile(Op::create(at->b, at->b.getI64Type(), axis));
+}
+
+} // namespace
+
+Tile program_id(int axis, SourceLocation where) {
+  return grid_value<mlir::tile::ProgramIdOp>(axis, where);
+}
+
+Tile num_programs(int axis, SourceLocation where) {
+  return grid_value<mlir::tile::NumProgramsOp>(axis, where);
+}
+
+Range::Range(const Operand& begin, const Operand& end, const Operand& step)
+    : descends_(step.is_literal() && step.literal().real() < 0), where_(end.where()) {
+  At at(where_);
+  begin_ = at->tile(to_index(*at, begin, "a range's start"));
+  end_ = at->tile(to_index(*at, end, "a range's end"));
+  step_ = at->tile(to_index(*at, step, "a range's step"));
+  if (step.is_literal() && step.literal().integer() == 0)
+    at->fail("a range's step cannot be 0");
+  if (!step.is_literal())
+    end_ = select(step_ > 0, end_, begin_);
+  // The IR only counts upwards.
+  if (descends_)
+    for (Tile* bound : {&begin_, &end_, &step_})
+      *bound = -*bound;
+}
+
+Range::~Range() {
+  if (open_scope_ == 0)
+    return;
+  Trace::current()->fail_later(where_, "a traced loop cannot be left by break or return; use "
+                                       "exit_if, or while_ with a condition");
+  Trace::current()->abandon(open_scope_);
+}
+
+Range::Iterator Range::begin() {
+  At at(where_);
+  Scope& body = at->open(at->b.getI64Type(), /*carries=*/true);
+  open_scope_ = body.id;
+  counter_ = at->tile(body.block().getArgument(0));
+  if (descends_)
+    counter_ = -counter_;
+  return Iterator(this);
+}
+
+Range::Iterator& Range::Iterator::operator++() {
+  At at(range_->where_);
+  range_->open_scope_ = 0;
+  Scope body = at->close();
+  Carried carried(*at, &body);
+  auto loop = scf::ForOp::create(at->b, at->value(range_->begin_), at->value(range_->end_),
+                                 at->value(range_->step_), carried.before(body));
+  end_with_yield(*at, body, carried);
+  carried.install(body, loop.getRegion());
+  carried.bind(body, loop.getResults());
+  return *this;
+}
+
+void if_(const Operand& condition, const std::function<void()>& then,
+         const std::function<void()>& otherwise) {
+  mlir::Value test = to_condition(*At(condition), condition);
+  Scope first = trace_body(condition.where(), /*carries=*/false, then);
+  Scope second = trace_body(condition.where(), /*carries=*/false, otherwise);
+  At at(condition);
+  Carried carried(*at, {&first, &second});
+  Values before = carried.before(first);
+  auto branch = scf::IfOp::create(at->b, mlir::ValueRange(before).getTypes(), test, false, false);
+  for (auto [body, region] : llvm::zip(std::array{&first, &second}, branch->getRegions())) {
+    end_with_yield(*at, *body, carried);
+    carried.install(*body, region);
+  }
+  carried.bind(first, branch.getResults());
+}
+
+void while_(const std::function<Tile()>& condition, const std::function<void()>& body,
+            SourceLocation where) {
+  mlir::Value test;
+  Scope head = trace_body(where, /*carries=*/true, [&] {
+    Tile result = condition();
+    test = to_condition(*At(where), result);
+  });
+  Scope trip = trace_body(where, /*carries=*/true, body);
+  At at(where);
+  Carried carried(*at, {&head, &trip});
+  Values before = carried.before(head);
+  auto loop = scf::WhileOp::create(at->b, mlir::ValueRange(before).getTypes(), before);
+  auto b = mlir::OpBuilder::atBlockEnd(&head.block());
+  scf::ConditionOp::create(b, at->b.getLoc(), test, carried.after(head));
+  end_with_yield(*at, trip, carried);
+  carried.install(head, loop.getBefore());
+  carried.install(trip, loop.getAfter());
+  carried.bind(head, loop.getResults());
+}
+
+void exit_if(const Operand& condition) {
+  At at(condition);
+  mlir::tile::ExitIfOp::create(at->b, to_condition(*at, condition));
+}
+
+void print(std::string_view label, const Operand& value) {
+  At at(value);
+  mlir::tile::PrintOp::create(at->b, llvm::StringRef(label), to_value(*at, value));
+}
+
+void device_assert(const Operand& condition, std::string_view message) {
+  At at(condition);
+  require_bool(*at, condition, "an assertion");
+  bool is_scalar = shape_of_operand(*at, condition).empty();
+  mlir::Value holds = to_value(*at, is_scalar ? condition : min(condition));
+  mlir::tile::AssertOp::create(at->b, holds, llvm::StringRef(message));
+}
+
+} // namespace serra

@@ -1,0 +1,91 @@
+// Segments of jagged views, and the grid that follows their lengths.
+
+#include "dsl/lib/convert.h"
+#include "serra/dsl/control.h"
+#include "serra/dsl/math.h"
+#include "serra/dsl/shape.h"
+#include "serra/dsl/view.h"
+
+namespace serra {
+
+using namespace detail;
+
+Segment Segment::clip(const Operand& bound) const {
+  At at(bound);
+  Segment clipped = *this;
+  clipped.rows_ = clamp(at->tile(to_index(*at, bound, "a bound")), 0, rows_);
+  return clipped;
+}
+
+Segment Segment::whole() const {
+  Segment all = *this;
+  all.rows_ = whole_rows_;
+  return all;
+}
+
+JaggedView::JaggedView(const View& values, const View& offsets, SourceLocation where)
+    : values_(values), offsets_(offsets) {
+  At at(where);
+  DType dtype = offsets.dtype();
+  if (values.rank() == 0 || offsets.rank() != 1 || (dtype != DType::i32 && dtype != DType::i64))
+    at->fail("a jagged view needs values with rows, and i32 or i64 offsets of rank 1, but has "
+             "values of rank {} and {} offsets of rank {}",
+             values.rank(), to_string(dtype), offsets.rank());
+}
+
+Tile JaggedView::batch(SourceLocation where) const {
+  At at(where);
+  return maximum(offsets_.rows() - 1, 0);
+}
+
+Segment JaggedView::locate(const Operand& b) const {
+  At at(b);
+  Segment segment;
+  segment.index_ = at->tile(to_index(*at, b, "a segment's number"));
+  const Tile& index = segment.index_;
+  Tile total = values_.rows();
+  Tile first = cast<i64>(load(offsets_, {index}));
+  Tile next = cast<i64>(load(offsets_, {index + 1}));
+  segment.begin_ = clamp(first, 0, total);
+  Tile length = clamp(next, segment.begin_, total) - segment.begin_;
+  // Past the last offset `next` reads as 0, so only a negative number needs a check of its own.
+  segment.rows_ = select(index >= 0, length, 0);
+  Tile is_tail = index == batch();
+  segment.whole_rows_ = select(is_tail, total - segment.begin_, segment.rows_);
+  return segment;
+}
+
+View JaggedView::segment(const Operand& b) const {
+  At at(b);
+  return values_[locate(b)];
+}
+
+JaggedTile JaggedView::tile(const Operand& program, i64 height) const {
+  At at(program);
+  if (height <= 0)
+    at->fail("a tile's height must be positive, but is {}", height);
+  // Segment b's tiles start at program offsets[b] / height + b. From one segment to the next that
+  // rises by at least the first one's number of tiles, so a binary search finds the owner.
+  auto first_program = [&](const Tile& offset, const Tile& b) { return offset / height + b; };
+  Tile p = at->tile(to_index(*at, program, "a program's number"));
+  Tile low = scalar<i64>(0);
+  Tile high = batch();
+  auto halve = [&] {
+    Tile middle = (low + high + 1) >> 1;
+    Tile offset = cast<i64>(load(offsets_, {middle}));
+    Tile starts_by_now = first_program(offset, middle) <= p;
+    low = select(starts_by_now, middle, low);
+    high = select(starts_by_now, high, middle - 1);
+  };
+  while_([&] { return low < high; }, halve);
+
+  Segment segment = locate(low);
+  Tile number = p - first_program(segment.begin(), low);
+  // The maximum tells the compiler what the exit makes sure of.
+  Tile row = maximum(number, 0) * height;
+  Tile is_before = number < 0;
+  exit_if(is_before | (row >= segment.whole_rows_));
+  return {segment, row};
+}
+
+} // namespace serra

@@ -1,0 +1,117 @@
+#include "serra/dsl/pointer.h"
+
+#include "dsl/lib/convert.h"
+#include "serra/dsl/math.h"
+#include "serra/dsl/shape.h"
+
+namespace serra {
+namespace {
+
+using namespace detail;
+namespace tile = mlir::tile;
+
+/// The operands of an access by address, all of one shape.
+struct Access {
+  Access(Trace& trace, const Pointer& pointer, const Operand& mask_operand,
+         const Operand& value_operand, Shape at_least = {})
+      : base(trace.base(pointer)) {
+    require_bool(trace, mask_operand, "a mask");
+    Operand steps = Trace::offsets(pointer).defined() ? Operand(Trace::offsets(pointer)) : 0;
+    shape = common_shape(trace, {steps, mask_operand, value_operand, zeros<bool>(at_least)});
+    offsets = to_value(trace, steps, DType::i64, shape);
+    mask = to_value(trace, mask_operand, DType::boolean, shape);
+    value = to_value(trace, value_operand, dtype_of_value(base), shape);
+  }
+
+  Shape shape;
+  mlir::Value base, offsets, mask, value;
+};
+
+Tile update(tile::AtomicKind kind, const Pointer& pointer, const Operand& value,
+            const Operand& mask, const Operand* expected = nullptr) {
+  At at(value);
+  DType dtype = pointer.dtype();
+  if (!tile::supportsAtomic(kind, to_type(at->b.getContext(), dtype)))
+    at->fail("there is no atomic {} of {}", stringifyAtomicKind(kind).str(), to_string(dtype));
+  // The IR updates only tiles, so a scalar goes as a tile of one element.
+  Shape compared = expected ? shape_of_operand(*at, *expected) : Shape();
+  Shape shape = Access(*at, pointer, mask, value, compared).shape;
+  Access access(*at, pointer, mask, value, shape.empty() ? Shape{1} : shape);
+  mlir::Value old = tile::AtomicOp::create(
+      at->b, access.value.getType(), access.base, access.offsets, access.mask, access.value,
+      expected ? to_value(*at, *expected, dtype, access.shape) : mlir::Value(), kind);
+  return at->tile(reshape_value(*at, old, shape));
+}
+
+} // namespace
+
+DType Pointer::dtype(SourceLocation where) const {
+  return dtype_of_value(At(where)->base(*this));
+}
+
+Pointer Pointer::operator+(const Operand& offsets) const {
+  At at(offsets);
+  if (!is_integer(dtype_of_operand(*at, offsets)))
+    at->fail("a pointer moves by integers, not by {}", describe(to_value(*at, offsets)));
+  mlir::Value base = at->base(*this);
+  Pointer moved = *this;
+  Tile steps = cast<i64>(offsets);
+  if (steps.rank() == 0)
+    at->bind(moved.base_, tile::AdvanceOp::create(at->b, base.getType(), base, at->value(steps)));
+  else
+    moved.offsets_ = offsets_.defined() ? offsets_ + steps : steps;
+  return moved;
+}
+
+Pointer Pointer::operator-(const Operand& offsets) const {
+  At at(offsets);
+  return *this + (scalar<i64>(0) - offsets);
+}
+
+Tile load(const Pointer& pointer, const Operand& mask, const Operand& other, SourceLocation where) {
+  At at(where);
+  Access access(*at, pointer, mask, other);
+  return at->tile(tile::GatherOp::create(at->b, access.value.getType(), access.base, access.offsets,
+                                         access.mask, access.value));
+}
+
+void store(const Pointer& pointer, const Operand& value, const Operand& mask) {
+  At at(value);
+  Access access(*at, pointer, mask, value);
+  tile::ScatterOp::create(at->b, access.base, access.offsets, access.mask, access.value);
+}
+
+Tile atomic_add(const Pointer& pointer, const Operand& value, const Operand& mask) {
+  return update(tile::AtomicKind::Add, pointer, value, mask);
+}
+
+Tile atomic_min(const Pointer& pointer, const Operand& value, const Operand& mask) {
+  return update(tile::AtomicKind::Min, pointer, value, mask);
+}
+
+Tile atomic_max(const Pointer& pointer, const Operand& value, const Operand& mask) {
+  return update(tile::AtomicKind::Max, pointer, value, mask);
+}
+
+Tile atomic_and(const Pointer& pointer, const Operand& value, const Operand& mask) {
+  return update(tile::AtomicKind::And, pointer, value, mask);
+}
+
+Tile atomic_or(const Pointer& pointer, const Operand& value, const Operand& mask) {
+  return update(tile::AtomicKind::Or, pointer, value, mask);
+}
+
+Tile atomic_xor(const Pointer& pointer, const Operand& value, const Operand& mask) {
+  return update(tile::AtomicKind::Xor, pointer, value, mask);
+}
+
+Tile atomic_exchange(const Pointer& pointer, const Operand& value, const Operand& mask) {
+  return update(tile::AtomicKind::Exchange, pointer, value, mask);
+}
+
+Tile atomic_cas(const Pointer& pointer, const Operand& expected, const Operand& value,
+                const Operand& mask) {
+  return update(tile::AtomicKind::CompareExchange, pointer, value, mask, &expected);
+}
+
+} // namespace serra

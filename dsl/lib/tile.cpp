@@ -1,0 +1,181 @@
+// A tile's properties, and its operators.
+
+#include "dsl/lib/convert.h"
+#include "serra/dsl/math.h"
+
+namespace serra {
+namespace detail {
+namespace {
+
+namespace arith = mlir::arith;
+using mlir::Value;
+using mlir::tile::Emitter;
+
+Value float_operation(Trace& trace, Binary operation, Value x, Value y) {
+  using Compare = arith::CmpFPredicate;
+  Emitter& b = trace.b;
+  // clang-format off
+  switch (operation) {
+  case Binary::add:           return b.addf(x, y);
+  case Binary::subtract:      return b.subf(x, y);
+  case Binary::multiply:      return b.mulf(x, y);
+  case Binary::divide:        return b.divf(x, y);
+  case Binary::minimum:       return arith::MinNumFOp::create(b, x, y);
+  case Binary::maximum:       return arith::MaxNumFOp::create(b, x, y);
+  case Binary::equal:         return b.compare(Compare::OEQ, x, y);
+  case Binary::not_equal:     return b.compare(Compare::UNE, x, y);
+  case Binary::less:          return b.compare(Compare::OLT, x, y);
+  case Binary::less_equal:    return b.compare(Compare::OLE, x, y);
+  case Binary::greater:       return b.compare(Compare::OGT, x, y);
+  case Binary::greater_equal: return b.compare(Compare::OGE, x, y);
+  default:                    return {};
+  }
+  // clang-format on
+}
+
+/// Dividing by 0, or the lowest integer by -1, would stop a CPU, so both divide by 1 instead.
+Value divide(Emitter& b, Value x, Value y, bool remainder) {
+  Value zero = b.integer(x.getType(), 0);
+  Value by_zero = b.isZero(y);
+  Value negates = b.compare(arith::CmpIPredicate::eq, y, b.integer(x.getType(), -1));
+  Value safe = b.select(b.bitOr(by_zero, negates), b.integer(x.getType(), 1), y);
+  if (remainder)
+    return b.select(by_zero, x, arith::RemSIOp::create(b, x, safe));
+  Value quotient = arith::DivSIOp::create(b, x, safe);
+  return b.select(by_zero, zero, b.select(negates, b.sub(zero, x), quotient));
+}
+
+Value shift(Emitter& b, Value x, Value bits, bool left) {
+  Value last = b.integer(x.getType(), 8 * mlir::tile::elementBytes(x.getType()) - 1);
+  Value limited = b.createOrFold<arith::MinUIOp>(bits, last);
+  if (!left)
+    return arith::ShRSIOp::create(b, x, limited);
+  return b.select(b.compare(arith::CmpIPredicate::ule, bits, last),
+                  arith::ShLIOp::create(b, x, limited), b.integer(x.getType(), 0));
+}
+
+Value integer_operation(Trace& trace, Binary operation, Value x, Value y) {
+  using Compare = arith::CmpIPredicate;
+  Emitter& b = trace.b;
+  bool bools = dtype_of_value(x) == DType::boolean;
+  // clang-format off
+  switch (operation) {
+  case Binary::add:           return b.add(x, y);
+  case Binary::subtract:      return b.sub(x, y);
+  case Binary::multiply:      return b.mul(x, y);
+  case Binary::divide:        return divide(b, x, y, /*remainder=*/false);
+  case Binary::remainder:     return divide(b, x, y, /*remainder=*/true);
+  case Binary::minimum:       return bools ? b.bitAnd(x, y) : b.min(x, y);
+  case Binary::maximum:       return bools ? b.bitOr(x, y) : b.max(x, y);
+  case Binary::bit_and:       return b.bitAnd(x, y);
+  case Binary::bit_or:        return b.bitOr(x, y);
+  case Binary::bit_xor:       return b.bitXor(x, y);
+  case Binary::shift_left:    return shift(b, x, y, /*left=*/true);
+  case Binary::shift_right:   return shift(b, x, y, /*left=*/false);
+  case Binary::equal:         return b.compare(Compare::eq, x, y);
+  case Binary::not_equal:     return b.compare(Compare::ne, x, y);
+  // The analyses know < and >= with the varying side first, so the other two are mirrored.
+  case Binary::less:          return b.less(x, y);
+  case Binary::less_equal:    return b.atLeast(y, x);
+  case Binary::greater:       return b.less(y, x);
+  case Binary::greater_equal: return b.atLeast(x, y);
+  }
+  // clang-format on
+  return {};
+}
+
+bool keeps_bools(Binary operation) {
+  return llvm::is_contained({Binary::minimum, Binary::maximum, Binary::bit_and, Binary::bit_or,
+                             Binary::bit_xor, Binary::equal, Binary::not_equal},
+                            operation);
+}
+
+} // namespace
+
+Tile apply(Binary operation, const Operand& a, const Operand& b) {
+  At at(a);
+  DType dtype = common_dtype(*at, a, b);
+  if (dtype == DType::boolean && !keeps_bools(operation))
+    dtype = DType::i32;
+  Shape shape = common_shape(*at, {a, b});
+  Value x = to_value(*at, a, dtype, shape);
+  Value y = to_value(*at, b, dtype, shape);
+  Value result = (is_floating(dtype) ? float_operation : integer_operation)(*at, operation, x, y);
+  if (!result)
+    at->fail("this operator takes integers, but has {} and {}", describe(to_value(*at, a)),
+             describe(to_value(*at, b)));
+  return at->tile(result);
+}
+
+Tile& apply_in_place(Binary operation, Tile& a, const Operand& b) {
+  At at(b);
+  DType dtype = a.dtype();
+  Tile result = apply(operation, a, b);
+  if (result.shape() != a.shape() || is_floating(result.dtype()) != is_floating(dtype))
+    at->fail("cannot update {} in place with a result of {}", to_string(a), to_string(result));
+  return a = cast(result, dtype);
+}
+
+} // namespace detail
+
+using detail::At;
+
+DType Tile::dtype(SourceLocation where) const {
+  return detail::dtype_of_value(At(where)->value(*this));
+}
+
+Shape Tile::shape(SourceLocation where) const {
+  return detail::shape_of_value(At(where)->value(*this));
+}
+
+int Tile::rank(SourceLocation where) const {
+  return static_cast<int>(shape(where).size());
+}
+
+i64 Tile::size(int axis, SourceLocation where) const {
+  At at(where);
+  return shape()[detail::checked_axis(*at, axis, rank())];
+}
+
+Tile::operator bool() const {
+  // A conversion cannot learn its caller's line, but a condition is usually made on the same one.
+  At()->fail(
+      "a traced value cannot decide a C++ if, while or ?:, as it exists only when the kernel "
+      "runs; use if_, while_, exit_if or select");
+}
+
+Tile Tile::negate(const Operand& a) {
+  At at(a);
+  if (!is_floating(detail::dtype_of_operand(*at, a)))
+    return detail::apply(detail::Binary::subtract, 0, a);
+  return at->tile(mlir::arith::NegFOp::create(at->b, detail::to_value(*at, a)));
+}
+
+Tile Tile::complement(const Operand& a) {
+  At at(a);
+  bool is_bool = detail::dtype_of_operand(*at, a) == DType::boolean;
+  return detail::apply(detail::Binary::bit_xor, a, is_bool ? Literal(true) : Literal(-1));
+}
+
+Tile Tile::operator!() const {
+  At at;
+  return ~cast<bool>(*this);
+}
+
+Tile Tile::operator&&(const Tile& other) const {
+  At at;
+  Tile first = cast<bool>(*this);
+  return first & cast<bool>(other);
+}
+
+Tile Tile::operator||(const Tile& other) const {
+  At at;
+  Tile first = cast<bool>(*this);
+  return first | cast<bool>(other);
+}
+
+std::string to_string(const Tile& tile, SourceLocation where) {
+  return detail::describe(At(where)->value(tile));
+}
+
+} // namespace serra

@@ -1,0 +1,168 @@
+#include "jit/lib/binding.h"
+
+#include "runtime/lib/fail.h"
+
+#include <bit>
+
+namespace serra::jit {
+namespace {
+
+constexpr int max_stages = 8;
+constexpr int max_warps = 32;
+
+std::uint64_t bits_of(const Literal& number, DType dtype) {
+  auto narrowed = static_cast<float>(number.real());
+  switch (dtype) {
+  case DType::f16:
+    return f16(narrowed).bits;
+  case DType::bf16:
+    return bf16(narrowed).bits;
+  case DType::f32:
+    return std::bit_cast<std::uint32_t>(narrowed);
+  default:
+    return number.integer();
+  }
+}
+
+using Classify = TensorClass (*)(const Tensor&);
+
+class Binder {
+public:
+  Binder(Binding& binding, const Signature& signature, std::optional<Device> device)
+      : binding_(binding), signature_(signature), device_(device) {}
+
+  void bind(std::size_t position, const LaunchArgument& argument) {
+    position_ = position;
+    const Parameter& parameter = signature_.parameters[position];
+    switch (parameter.kind) {
+    case Parameter::Kind::constant: {
+      Literal number = number_for(parameter, argument);
+      DType dtype = parameter.dtype.value_or(number.dtype());
+      binding_.key.append({static_cast<std::uint64_t>(dtype),
+                           is_floating(dtype) ? std::bit_cast<std::uint64_t>(number.real())
+                                              : static_cast<std::uint64_t>(number.integer())});
+      return;
+    }
+    case Parameter::Kind::scalar:
+      return binding_.slots.push_back(bits_of(number_for(parameter, argument), *parameter.dtype));
+    case Parameter::Kind::dense:
+      return bind_view(*expect<const Tensor*>(argument, "a Tensor"), parameter.dtype);
+    case Parameter::Kind::pointer: {
+      const Tensor& tensor = *expect<const Tensor*>(argument, "a Tensor");
+      return bind_address(tensor, parameter.dtype, TensorClass::of_pointer);
+    }
+    case Parameter::Kind::jagged:
+      return bind_jagged(*expect<const JaggedTensor*>(argument, "a JaggedTensor"), parameter.dtype);
+    case Parameter::Kind::dense_list: {
+      auto tensors = expect<std::span<const Tensor>>(argument, "a vector of Tensors");
+      binding_.key.push_back(tensors.size());
+      for (const Tensor& tensor : tensors)
+        bind_view(tensor, parameter.dtype);
+    }
+    }
+  }
+
+private:
+  template <class... Arguments>
+  [[noreturn]] void refuse(fmt::format_string<Arguments...> format,
+                           Arguments&&... arguments) const {
+    fail("kernel '{}', argument {}: {}", signature_.name, position_,
+         fmt::format(format, std::forward<Arguments>(arguments)...));
+  }
+
+  template <class T>
+  const T& expect(const LaunchArgument& argument, std::string_view wanted) const {
+    if (const T* value = std::get_if<T>(&argument.value()))
+      return *value;
+    constexpr std::array kinds = {"a number", "a Tensor", "a JaggedTensor", "a vector of Tensors"};
+    refuse("expected {}, got {}", wanted, kinds[argument.value().index()]);
+  }
+
+  Literal number_for(const Parameter& parameter, const LaunchArgument& argument) const {
+    const auto& number = expect<Literal>(argument, "a number");
+    if (!parameter.dtype || number.fits(*parameter.dtype))
+      return number;
+    if (is_floating(number.dtype()))
+      refuse("expected {}, got the float {}", to_string(*parameter.dtype), number.real());
+    refuse("{} does not fit {}", number.integer(), to_string(*parameter.dtype));
+  }
+
+  void bind_address(const Tensor& tensor, std::optional<DType> dtype, Classify classify) {
+    if (!tensor.defined())
+      refuse("the tensor is undefined");
+    if (dtype && tensor.dtype() != *dtype)
+      refuse("expected {}, got {}", to_string(*dtype), to_string(tensor));
+    if (device_ && tensor.is_placeholder())
+      refuse("{} is a placeholder, which has no memory", to_string(tensor));
+    if (device_ && tensor.device() != *device_)
+      refuse("expected a tensor on {}, got {}", to_string(*device_), to_string(tensor));
+    binding_.key.push_back(std::bit_cast<std::uint64_t>(classify(tensor)));
+    binding_.slots.push_back(reinterpret_cast<std::uintptr_t>(tensor.data()));
+  }
+
+  void bind_view(const Tensor& tensor, std::optional<DType> dtype,
+                 Classify classify = TensorClass::of) {
+    bind_address(tensor, dtype, classify);
+    binding_.slots.append(tensor.shape().begin(), tensor.shape().end());
+    binding_.slots.append(tensor.strides().begin(), tensor.strides().end());
+  }
+
+  void bind_jagged(const JaggedTensor& jagged, std::optional<DType> dtype) {
+    bind_view(jagged.values, dtype);
+    bind_view(jagged.offsets, std::nullopt, TensorClass::of_offsets);
+    const Tensor& offsets = jagged.offsets;
+    if (jagged.values.rank() == 0)
+      refuse("jagged values need an axis of rows, got {}", to_string(jagged.values));
+    if (offsets.rank() != 1 || offsets.numel() == 0 ||
+        (offsets.dtype() != DType::i32 && offsets.dtype() != DType::i64))
+      refuse("offsets must be i32 or i64 of shape [B + 1], got {}", to_string(offsets));
+  }
+
+  Binding& binding_;
+  const Signature& signature_;
+  std::optional<Device> device_;
+  std::size_t position_ = 0;
+};
+
+} // namespace
+
+TensorClass TensorClass::of_pointer(const Tensor& tensor) {
+  return {tensor.dtype(), 0, reinterpret_cast<std::uintptr_t>(tensor.data()) % alignment == 0};
+}
+
+TensorClass TensorClass::of(const Tensor& tensor) {
+  TensorClass result = of_pointer(tensor);
+  auto is_aligned = [&](i64 elements) { return elements * size_of(result.dtype) % alignment == 0; };
+  result.rank = tensor.rank();
+  result.width_aligned = result.rank >= 2 && is_aligned(tensor.shape()[result.rank - 1]);
+  for (int axis = 0; axis < result.rank; ++axis) {
+    result.unit_strides |= (tensor.strides()[axis] == 1) << axis;
+    result.aligned_strides |= is_aligned(tensor.strides()[axis]) << axis;
+  }
+  return result;
+}
+
+TensorClass TensorClass::of_offsets(const Tensor& tensor) {
+  TensorClass result = of(tensor);
+  result.aligned = false;
+  return result;
+}
+
+Binding::Binding(const Signature& signature, const LaunchOptions& options,
+                 std::span<const LaunchArgument> arguments, std::optional<Device> device) {
+  if (arguments.size() != signature.parameters.size())
+    fail("kernel '{}' takes {} arguments, got {}", signature.name, signature.parameters.size(),
+         arguments.size());
+  if (options.warps > max_warps ||
+      !std::has_single_bit(static_cast<unsigned>(std::max(options.warps, 0))))
+    fail("kernel '{}': warps must be a power of two up to {}, got {}", signature.name, max_warps,
+         options.warps);
+  if (options.stages < 1 || options.stages > max_stages)
+    fail("kernel '{}': stages must be 1 to {}, got {}", signature.name, max_stages, options.stages);
+  key.push_back(options.warps | options.stages << 8 | options.allow_tf32 << 16);
+  Binder binder(*this, signature, device);
+  for (std::size_t position = 0; position < arguments.size(); ++position)
+    binder.bind(position, arguments[position]);
+}
+
+} // namespace serra::jit

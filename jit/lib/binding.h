@@ -1,0 +1,49 @@
+// Splits a launch's arguments into what picks a variant and what is passed to it.
+#pragma once
+
+#include "serra/jit/kernel.h"
+
+#include "llvm/ADT/SmallVector.h"
+
+namespace serra::jit {
+
+/// All that a variant knows of a tensor. It says nothing of how many rows there are.
+struct TensorClass {
+  DType dtype;
+  std::uint8_t rank;
+  bool aligned;                 ///< Whether its address is a multiple of 16 bytes.
+  bool width_aligned;           ///< The same of its last size, if it has two axes or more.
+  std::uint8_t unit_strides;    ///< A bit for each axis.
+  std::uint8_t aligned_strides; ///< The same, for multiples of 16 bytes.
+  std::uint16_t unused = 0;
+
+  static constexpr int alignment = 16;
+  static TensorClass of(const Tensor& tensor);
+  /// Of its address alone.
+  static TensorClass of_pointer(const Tensor& tensor);
+  /// Offsets are read one at a time, so a slice of them shares the variant of the whole.
+  static TensorClass of_offsets(const Tensor& tensor);
+};
+
+/// A kernel's declaration.
+struct Signature {
+  std::string name;
+  std::vector<Parameter> parameters;
+  SourceLocation where;
+};
+
+/// Made on every launch, so it allocates nothing for kernels of ordinary size.
+struct Binding {
+  /// Throws ArgumentError unless the arguments suit the signature. With a device, the tensors must
+  /// have memory there.
+  Binding(const Signature& signature, const LaunchOptions& options,
+          std::span<const LaunchArgument> arguments, std::optional<Device> device);
+
+  /// Equal for launches that can share a trace.
+  llvm::SmallVector<std::uint64_t, 32> key;
+  /// The compiled kernel's parameters, each in the low bits of a word. A view is its address, its
+  /// sizes and its strides.
+  llvm::SmallVector<std::uint64_t, 64> slots;
+};
+
+} // namespace serra::jit

@@ -1,0 +1,167 @@
+// A kernel's variants, and the warm path from a launch to one of them.
+
+#include "serra/jit/kernel.h"
+
+#include "jit/lib/binary_cache.h"
+#include "jit/lib/host_code.h"
+#include "runtime/cuda/function.h"
+#include "runtime/lib/fail.h"
+#include "serra/mlir/Dialect/LinearLayout.h"
+
+#include <atomic>
+#include <mutex>
+
+namespace serra {
+namespace {
+
+using jit::Binding;
+using GridSize = std::array<std::int32_t, 3>;
+
+/// CUDA passes at most 4 KB of parameters to a kernel for sm_80.
+constexpr std::size_t max_gpu_slots = 500;
+
+/// A binary that one device has loaded.
+class Variant {
+public:
+  Variant(const Binding& binding, Device device, const jit::TracedKernel& kernel,
+          std::shared_ptr<const jit::Binary> binary)
+      : key_(binding.key.begin(), binding.key.end()), device_(device), binary_(std::move(binary)) {
+    if (device.is_cpu())
+      host_.emplace(binary_->object, kernel.entry);
+    else
+      gpu_.emplace(device, binary_->assembly.image(device), kernel.entry,
+                   kernel.options.warps * mlir::tile::kWarpSize, binary_->memory_bytes);
+  }
+
+  bool serves(const Binding& binding, Device device) const {
+    return device == device_ && llvm::ArrayRef(key_) == llvm::ArrayRef(binding.key);
+  }
+
+  void launch(const Stream& stream, GridSize grid, Binding& binding,
+              const std::string& name) const {
+    if (gpu_) {
+      llvm::SmallVector<void*, 64> parameters;
+      for (std::uint64_t& slot : binding.slots)
+        parameters.push_back(&slot);
+      parameters.append(cuda::grid_parameter_count, nullptr);
+      return gpu_->launch(stream, grid, parameters);
+    }
+    std::atomic<const char*> failure = nullptr;
+    binding.slots.push_back(reinterpret_cast<std::uintptr_t>(&failure));
+    cpu::launch(host_->entry(), binding.slots.data(), grid, binary_->memory_bytes);
+    if (failure)
+      fail<DeviceError>("kernel '{}' failed an assertion at {}", name, failure.load());
+  }
+
+  const Variant* next = nullptr;
+
+private:
+  std::vector<std::uint64_t> key_;
+  Device device_;
+  std::shared_ptr<const jit::Binary> binary_;
+  std::optional<jit::HostCode> host_;
+  std::optional<cuda::Function> gpu_;
+};
+
+} // namespace
+
+class Kernel::Impl {
+public:
+  Impl(jit::Signature signature, Body body)
+      : signature(std::move(signature)), body_(std::move(body)) {}
+
+  /// Takes no lock if the variant exists: lists only ever grow, at their heads.
+  const Variant& variant(const Binding& binding, Device device, const LaunchOptions& options,
+                         std::span<const LaunchArgument> arguments) {
+    auto& head = lists_[llvm::hash_combine_range(binding.key) % lists_.size()];
+    auto find = [&]() -> const Variant* {
+      const Variant* known = head.load(std::memory_order_acquire);
+      while (known && !known->serves(binding, device))
+        known = known->next;
+      return known;
+    };
+    if (const Variant* known = find())
+      return *known;
+
+    if (!device.is_cpu() && binding.slots.size() > max_gpu_slots)
+      fail("kernel '{}' needs {} words of parameters, and a GPU takes {}", signature.name,
+           binding.slots.size(), max_gpu_slots);
+    std::unique_ptr<jit::TracedKernel> traced = trace(options, arguments);
+    auto added =
+        std::make_unique<Variant>(binding, device, *traced, jit::find_or_compile(*traced, device));
+    std::scoped_lock lock(adding_);
+    if (const Variant* known = find())
+      return *known;
+    added->next = head.load(std::memory_order_relaxed);
+    head.store(variants_.emplace_back(std::move(added)).get(), std::memory_order_release);
+    return *variants_.back();
+  }
+
+  /// One thread at a time runs the body, which may change state that it captured.
+  std::unique_ptr<jit::TracedKernel> trace(const LaunchOptions& options,
+                                           std::span<const LaunchArgument> arguments) {
+    std::scoped_lock lock(tracing_);
+    return std::make_unique<jit::TracedKernel>(signature, body_, options, arguments);
+  }
+
+  const jit::Signature signature;
+
+private:
+  Body body_;
+  std::mutex tracing_;
+  std::mutex adding_;
+  std::array<std::atomic<const Variant*>, 32> lists_ = {};
+  std::vector<std::unique_ptr<Variant>> variants_;
+};
+
+i64 jagged_grid(const JaggedTensor& jagged, i64 height) {
+  if (height <= 0)
+    fail("a tile's height must be positive, got {}", height);
+  // The offsets have one more element than there are segments, which covers the rows past them.
+  return jagged.values.size(0) / height + jagged.offsets.size(0);
+}
+
+Kernel::Kernel(std::string name, std::vector<Parameter> parameters, Body body,
+               SourceLocation where) {
+  for (auto [position, parameter] : llvm::enumerate(parameters))
+    if (parameter.kind == Parameter::Kind::scalar && !parameter.dtype)
+      fail("kernel '{}', parameter {}: a scalar needs a dtype", name, position);
+  if (!body)
+    fail("kernel '{}' has no body", name);
+  impl_ = std::make_shared<Impl>(jit::Signature{std::move(name), std::move(parameters), where},
+                                 std::move(body));
+}
+
+const std::string& Kernel::name() const {
+  return impl_->signature.name;
+}
+
+void Kernel::launch_with(const Stream& stream, const Grid& grid, const LaunchOptions& options,
+                         std::span<const LaunchArgument> arguments) const {
+  if (is_precompiling())
+    return precompile_with(stream.device(), options, arguments);
+  Binding binding(impl_->signature, options, arguments, stream.device());
+  GridSize size{};
+  for (int axis = 0; axis < 3; ++axis) {
+    if (!std::in_range<std::int32_t>(grid.size[axis]) || grid.size[axis] < 0)
+      fail("kernel '{}': a grid's sizes must be 0 to 2^31 - 1, got {}", name(), grid.size);
+    size[axis] = static_cast<std::int32_t>(grid.size[axis]);
+  }
+  if (!llvm::is_contained(size, 0))
+    impl_->variant(binding, stream.device(), options, arguments)
+        .launch(stream, size, binding, name());
+}
+
+void Kernel::precompile_with(Device device, const LaunchOptions& options,
+                             std::span<const LaunchArgument> arguments) const {
+  impl_->variant(Binding(impl_->signature, options, arguments, std::nullopt), device, options,
+                 arguments);
+}
+
+std::string Kernel::ir_with(const LaunchOptions& options,
+                            std::span<const LaunchArgument> arguments) const {
+  [[maybe_unused]] Binding checked(impl_->signature, options, arguments, std::nullopt);
+  return impl_->trace(options, arguments)->text();
+}
+
+} // namespace serra

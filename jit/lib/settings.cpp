@@ -1,0 +1,72 @@
+#include "jit/lib/settings.h"
+
+#include <mutex>
+#include <utility>
+
+namespace serra {
+namespace {
+
+struct State {
+  std::mutex mutex;
+  jit::Settings settings;
+  JitStatistics statistics;
+};
+
+/// Calls `use` under the lock. The state is never destroyed, as kernels may run during exit.
+template <class Use>
+auto with_state(Use use) {
+  static auto* state = new State;
+  std::scoped_lock lock(state->mutex);
+  return use(*state);
+}
+
+thread_local bool precompiling = false;
+
+} // namespace
+
+jit::Settings jit::settings() {
+  return with_state([](State& state) { return state.settings; });
+}
+
+void jit::count(const JitStatistics& more) {
+  with_state([&](State& state) {
+    state.statistics.traced += more.traced;
+    state.statistics.compiled += more.compiled;
+    state.statistics.disk_hits += more.disk_hits;
+    state.statistics.compile_ms += more.compile_ms;
+  });
+}
+
+JitStatistics jit_statistics() {
+  return with_state([](State& state) { return state.statistics; });
+}
+
+void precompile(const std::function<void()>& work) {
+  struct Restore {
+    bool before = std::exchange(precompiling, true);
+    ~Restore() { precompiling = before; }
+  } restore;
+  work();
+}
+
+bool is_precompiling() {
+  return precompiling;
+}
+
+void set_strict_mode(bool strict) {
+  with_state([&](State& state) { state.settings.strict = strict; });
+}
+
+void set_dump_directory(const std::filesystem::path& directory) {
+  with_state([&](State& state) { state.settings.dump_directory = directory; });
+}
+
+void set_verify_passes(bool verify) {
+  with_state([&](State& state) { state.settings.verify_passes = verify; });
+}
+
+void set_cpu_features(std::string features) {
+  with_state([&](State& state) { state.settings.cpu_features = std::move(features); });
+}
+
+} // namespace serra

@@ -1,0 +1,21 @@
+// The process-wide state behind control.h.
+#pragma once
+
+#include "serra/jit/control.h"
+
+namespace serra::jit {
+
+struct Settings {
+  bool strict = false;
+  bool verify_passes = false;
+  std::filesystem::path dump_directory;
+  std::string cpu_features;
+};
+
+/// A copy of the current ones.
+Settings settings();
+
+/// Adds to what `jit_statistics` reports.
+void count(const JitStatistics& more);
+
+} // namespace serra::jit

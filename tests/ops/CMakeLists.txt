@@ -1,0 +1,7 @@
+add_library(serra_test_reference STATIC reference.cpp)
+serra_configure(serra_test_reference)
+target_link_libraries(serra_test_reference PUBLIC serra_test_devices)
+
+serra_add_test(ops DEVICES
+  SOURCES attention_test.cpp matmul_test.cpp offsets_test.cpp softmax_test.cpp
+  LIBRARIES serra_test_reference)

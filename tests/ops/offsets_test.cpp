@@ -1,0 +1,42 @@
+// What every jagged operator must do with awkward offsets.
+
+#include "serra/serra.h"
+#include "tests/ops/reference.h"
+#include "tests/support/devices.h"
+
+using namespace serra;
+using namespace serra::test;
+
+namespace {
+
+constexpr i64 many = 80000;
+
+} // namespace
+
+DEVICE_TEST_CASE("80,000 segments of one row", "[offsets][many]") {
+  Tensor x = random_tensor(stream, DType::bf16, {many, 1}, 1);
+  Tensor offsets = offsets_of(stream, Lengths(many, 1));
+  CHECK((download(jagged_softmax(stream, {x, offsets}, 1)) == Values(many, 1)));
+  CHECK((download(jagged_flash_attention_basic(stream, x, x, x, offsets, 1)) == download(x)));
+}
+
+DEVICE_TEST_CASE("bad offsets are named, and never lead outside a buffer", "[offsets]") {
+  Tensor x = random_tensor(stream, DType::f32, {6, 16}, 1);
+  for (const Values& values :
+       {Values{0, 2, -3, 6}, {0, 5, 2, 6}, {0, 2, 7, 7}, {0, 2, 0x1p62, -0x1p62}}) {
+    CAPTURE(values);
+    Tensor offsets = upload(stream, DType::i64, values);
+    CHECK_THROWS_WITH(validate_offsets(stream, {x, offsets}), says("offsets[2]"));
+    auto softmax = [&] { jagged_softmax(stream, {x, offsets}, 9); };
+    auto attention = [&] { jagged_flash_attention_basic(stream, x, x, x, offsets, 9); };
+    if (device.is_cpu()) {
+      CHECK_THROWS_WITH(softmax(), says("offsets[2]"));
+      CHECK_THROWS_WITH(attention(), says("offsets[2]"));
+    } else {
+      // A GPU's offsets are read only on request. The simulator checks every access.
+      softmax();
+      attention();
+      CHECK_NOTHROW(stream.synchronize());
+    }
+  }
+}
