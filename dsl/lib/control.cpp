@@ -63,9 +63,11 @@ private:
   std::vector<size_t> changed_;
 };
 
-void end_with_yield(Trace& trace, Scope& body, const Carried& carried) {
-  auto b = mlir::OpBuilder::atBlockEnd(&body.block());
-  scf::YieldOp::create(b, trace.b.getLoc(), carried.after(body));
+template <class Terminator, class... Operands>
+void end_with(Trace& trace, Scope& body, const Operands&... operands) {
+  mlir::OpBuilder::InsertionGuard guard(trace.b);
+  trace.b.setInsertionPointToEnd(&body.block());
+  Terminator::create(trace.b, operands...);
 }
 
 Scope trace_body(const SourceLocation& where, bool carries, const std::function<void()>& body) {
@@ -134,7 +136,7 @@ Range::Iterator& Range::Iterator::operator++() {
   Carried carried(*at, &body);
   auto loop = scf::ForOp::create(at->b, at->value(range_->begin_), at->value(range_->end_),
                                  at->value(range_->step_), carried.before(body));
-  end_with_yield(*at, body, carried);
+  end_with<scf::YieldOp>(*at, body, carried.after(body));
   carried.install(body, loop.getRegion());
   carried.bind(body, loop.getResults());
   return *this;
@@ -150,7 +152,7 @@ void if_(const Operand& condition, const std::function<void()>& then,
   Values before = carried.before(first);
   auto branch = scf::IfOp::create(at->b, mlir::ValueRange(before).getTypes(), test, false, false);
   for (auto [body, region] : llvm::zip(std::array{&first, &second}, branch->getRegions())) {
-    end_with_yield(*at, *body, carried);
+    end_with<scf::YieldOp>(*at, *body, carried.after(*body));
     carried.install(*body, region);
   }
   carried.bind(first, branch.getResults());
@@ -168,9 +170,8 @@ void while_(const std::function<Tile()>& condition, const std::function<void()>&
   Carried carried(*at, {&head, &trip});
   Values before = carried.before(head);
   auto loop = scf::WhileOp::create(at->b, mlir::ValueRange(before).getTypes(), before);
-  auto b = mlir::OpBuilder::atBlockEnd(&head.block());
-  scf::ConditionOp::create(b, at->b.getLoc(), test, carried.after(head));
-  end_with_yield(*at, trip, carried);
+  end_with<scf::ConditionOp>(*at, head, test, carried.after(head));
+  end_with<scf::YieldOp>(*at, trip, carried.after(trip));
   carried.install(head, loop.getBefore());
   carried.install(trip, loop.getAfter());
   carried.bind(head, loop.getResults());
