@@ -8,7 +8,7 @@
 namespace serra::sim {
 namespace {
 
-constexpr uint32_t max_instructions = 1 << 20;
+constexpr uint32_t max_instructions = SharedMemory::max_instructions;
 constexpr uint32_t max_static_shared_bytes = 48 << 10;
 constexpr uint32_t max_local_bytes = 512 << 10;
 

@@ -94,7 +94,7 @@ struct Atomic {
              : bytes == 4 ? warp.get<uint32_t>(slot, lane)
                           : warp.get<uint16_t>(slot, lane);
     };
-    constexpr auto strong = SharedMemory::Manner::strong;
+    const auto manner = replacement ? SharedMemory::Manner::swap : SharedMemory::Manner::strong;
     SharedMemory& shared = warp.block().shared();
     const bool in_shared = access.shared & lane_bit[lane];
     std::byte* host = access.host[lane] + element * bytes;
@@ -106,8 +106,8 @@ struct Atomic {
       warp.block().note_store();
     if (in_shared) {
       const uint32_t at = access.address[lane] + element * bytes;
-      shared.read(warp, lane, at, bytes, strong);
-      shared.write(warp, lane, at, &updated, bytes, strong);
+      shared.read(warp, lane, at, bytes, manner);
+      shared.write(warp, lane, at, &updated, bytes, manner);
     } else {
       std::memcpy(host, &updated, bytes);
     }

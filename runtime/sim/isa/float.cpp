@@ -1,10 +1,12 @@
 // Floating-point arithmetic.
 //
-// Approximate instructions return the host library's result, which is within their error bounds.
+// Approximate instructions are computed more accurately than their error bounds demand.
 
 #include "runtime/sim/isa/elementwise.h"
 #include "runtime/sim/isa/float_steps.h"
 #include "runtime/sim/isa/half.h"
+
+#include <numbers>
 
 namespace serra::sim {
 namespace {
@@ -124,6 +126,23 @@ void approximate(Decoder& d) {
   arithmetic<1>(d, form, function);
 }
 
+/// The commonest function in kernels, written out so that it vectorises. Its error before the
+/// rounding to f32 is below 2^-31.
+template <class T>
+[[gnu::always_inline]] inline T power_of_two(T a) {
+  // Adding this leaves the nearest integer in the low bits, where it can become an exponent.
+  constexpr double shifter = 0x1.8p52;
+  const double x = a < -200 ? -200 : a > 200 ? 200 : a;
+  const double shifted = x + shifter;
+  const double t = (x - (shifted - shifter)) * std::numbers::ln2;
+  double series = 1.0 / 40320;
+#pragma GCC unroll 8
+  for (const double factorial : {5040, 720, 120, 24, 6, 2, 1, 1})
+    series = series * t + 1 / factorial;
+  return static_cast<T>(series *
+                        std::bit_cast<double>((std::bit_cast<uint64_t>(shifted) + 1023) << 52));
+}
+
 template <bool greater>
 void extremum(Decoder& d) {
   const bool keep_nan = d.take("NaN");
@@ -187,7 +206,7 @@ void add_float_opcodes(Opcodes& opcodes) {
       {"rcp", root<[](auto a) { return 1 / a; }>},
       {"sqrt", root<[](auto a) { return std::sqrt(a); }>},
       {"rsqrt", root<[](auto a) { return 1 / std::sqrt(a); }>},
-      {"ex2", approximate<[](auto a) { return std::exp2(a); }, true>},
+      {"ex2", approximate<[](auto a) { return power_of_two(a); }, true>},
       {"lg2", approximate<[](auto a) { return std::log2(a); }>},
       {"sin", approximate<[](auto a) { return std::sin(a); }>},
       {"cos", approximate<[](auto a) { return std::cos(a); }>},

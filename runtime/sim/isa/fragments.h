@@ -18,9 +18,30 @@ inline constexpr unsigned max_depth = 16;
 /// A row of a tile, which the host compiler keeps in vector registers.
 using TileRow [[gnu::vector_size(tile_columns * sizeof(float))]] = float;
 
+// All of this is inlined, so that it is compiled for the vectors of the step that uses it.
+
+/// Transposes a block of 16-bit elements. Three perfect shuffles swap the row and column bits.
+[[gnu::always_inline]] inline Lanes<uint32_t> transposed(const Lanes<uint32_t>& words) {
+  using Halves [[gnu::vector_size(16)]] = uint16_t;
+  Halves rows[8];
+  __builtin_memcpy(rows, words.data(), sizeof(rows));
+#pragma GCC unroll 3
+  for (unsigned round = 0; round < 3; ++round) {
+    Halves mixed[8];
+#pragma GCC unroll 4
+    for (unsigned i = 0; i < 4; ++i) {
+      mixed[2 * i] = __builtin_shufflevector(rows[i], rows[i + 4], 0, 8, 1, 9, 2, 10, 3, 11);
+      mixed[2 * i + 1] = __builtin_shufflevector(rows[i], rows[i + 4], 4, 12, 5, 13, 6, 14, 7, 15);
+    }
+    __builtin_memcpy(rows, mixed, sizeof(rows));
+  }
+  return std::bit_cast<Lanes<uint32_t>>(rows);
+}
+
 /// The elements of one register in every lane, as 8 rows.
 struct Block8 {
-  Block8(const Lanes<uint32_t>& words, Type type) : columns(type == Type::tf32 ? 4 : 8) {
+  [[gnu::always_inline]] Block8(const Lanes<uint32_t>& words, Type type)
+      : columns(type == Type::tf32 ? 4 : 8) {
     if (type == Type::tf32) {
       for (unsigned lane = 0; lane < warp_size; ++lane)
         values[lane] = from_tf32(words[lane]);
@@ -35,15 +56,13 @@ struct Block8 {
         values[i] = from_f16(halves[i]);
   }
 
-  float at(unsigned row, unsigned column) const { return values[row * columns + column]; }
-
   unsigned columns;
   std::array<float, 64> values;
 };
 
 struct MatrixA {
   /// Sets block `index`, in the order of the registers of a fragment.
-  void set(unsigned index, const Block8& block) {
+  [[gnu::always_inline]] void set(unsigned index, const Block8& block) {
     for (unsigned row = 0; row < 8; ++row) {
       float* target = &values[index % 2 * 8 + row][index / 2 * block.columns];
       if (block.columns == 8)
@@ -57,11 +76,16 @@ struct MatrixA {
 };
 
 struct MatrixB {
-  /// Sets block `index` along the depth, from a block whose rows are columns of B.
-  void set(unsigned index, const Block8& block) {
-    for (unsigned k = 0; k < block.columns; ++k)
-      for (unsigned column = 0; column < tile_columns; ++column)
-        rows[index * block.columns + k][column] = block.at(column, k);
+  /// Sets block `index` along the depth. Its rows are columns of B, unless it is `upright`.
+  [[gnu::always_inline]] void set(unsigned index, const Lanes<uint32_t>& words, Type type,
+                                  bool upright = false) {
+    if (type == Type::tf32) {
+      for (unsigned lane = 0; lane < warp_size; ++lane)
+        rows[4 * index + lane % 4][lane / 4] = from_tf32(words[lane]);
+      return;
+    }
+    const Block8 block(upright ? words : transposed(words), type);
+    __builtin_memcpy(&rows[8 * index], block.values.data(), sizeof(block.values));
   }
 
   TileRow rows[max_depth];
@@ -69,7 +93,7 @@ struct MatrixB {
 
 struct Accumulators {
   /// Reads four f32 registers, or two f16x2.
-  void load(Warp& warp, const Slot* slots, Type type) {
+  [[gnu::always_inline]] void load(Warp& warp, const Slot* slots, Type type) {
     for (unsigned half = 0; half < 2; ++half) {
       float* target = &values[half * 64];
       if (type == Type::f16) {
@@ -86,7 +110,7 @@ struct Accumulators {
     }
   }
 
-  void store(Warp& warp, const Slot* slots, Type type) const {
+  [[gnu::always_inline]] void store(Warp& warp, const Slot* slots, Type type) const {
     for (unsigned half = 0; half < 2; ++half) {
       Lanes<float> even;
       Lanes<float> odd;
@@ -106,7 +130,7 @@ struct Accumulators {
 
   /// Products of these formats are exact in f32, so only the sums round. The ISA leaves their
   /// order open; here it is that of the depth.
-  void add_product(const MatrixA& a, const MatrixB& b, unsigned depth) {
+  [[gnu::always_inline]] void add_product(const MatrixA& a, const MatrixB& b, unsigned depth) {
     for (unsigned top = 0; top < tile_rows; top += 8) {
       TileRow sums[8];
       __builtin_memcpy(sums, &values[top * tile_columns], sizeof(sums));
@@ -120,16 +144,6 @@ struct Accumulators {
 
   std::array<float, tile_rows * tile_columns> values;
 };
-
-/// Transposes a block of 16-bit elements.
-inline Lanes<uint32_t> transposed(const Lanes<uint32_t>& words) {
-  const auto in = std::bit_cast<std::array<uint16_t, 64>>(words);
-  std::array<uint16_t, 64> out;
-  for (unsigned row = 0; row < 8; ++row)
-    for (unsigned column = 0; column < 8; ++column)
-      out[row * 8 + column] = in[column * 8 + row];
-  return std::bit_cast<Lanes<uint32_t>>(out);
-}
 
 /// Takes `.sync.aligned`, which makes the warp run the instruction as one.
 inline void take_aligned(Decoder& d) {

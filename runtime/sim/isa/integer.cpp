@@ -56,8 +56,27 @@ bool sets_carry(const Decoder& d) {
   return std::ranges::count(d.instruction().modifiers, "cc") != 0;
 }
 
+/// Decodes the `.s16x2` or `.u16x2` form of an instruction, if this is one.
+template <class F>
+bool packed(Decoder& d, F function) {
+  const std::string_view type = d.take_any({"s16x2", "u16x2"});
+  if (type.empty())
+    return false;
+  d.require_sm(90);
+  const int top = type[0] == 's' ? 0x8000 : 0;
+  elementwise<uint32_t, uint32_t>(d, [function, top](uint32_t a, uint32_t b) {
+    const auto half = [&](uint32_t bits) { return static_cast<int>((bits & 0xFFFF) ^ top) - top; };
+    const uint32_t low = function(half(a), half(b));
+    const uint32_t high = function(half(a >> 16), half(b >> 16));
+    return (low & 0xFFFF) | high << 16;
+  });
+  return true;
+}
+
 template <bool subtract, bool carry_in>
 void add(Decoder& d) {
+  if (!subtract && !carry_in && packed(d, std::plus()))
+    return;
   const Type type = d.take_type();
   if (carry_in || sets_carry(d)) {
     const Slot out = d.result(type);
@@ -142,9 +161,13 @@ void divide(Decoder& d) {
 
 template <bool greater>
 void extremum(Decoder& d) {
-  const Type type = d.take_type();
-  const bool relu = type == Type::s32 && d.take("relu");
-  with_integer(d, type, [&]<class T>(T) {
+  const bool relu = d.take("relu");
+  const auto of_halves = [relu](int a, int b) {
+    return std::max(relu ? 0 : INT32_MIN, greater ? std::max(a, b) : std::min(a, b));
+  };
+  if (packed(d, of_halves))
+    return;
+  with_integer(d, relu ? d.take_type({Type::s32}) : d.take_type(), [&]<class T>(T) {
     const T floor = relu ? 0 : std::numeric_limits<T>::min();
     elementwise<T, T>(d, [floor](T a, T b) {
       return std::max(floor, greater ? std::max(a, b) : std::min(a, b));

@@ -96,9 +96,13 @@ void load(Decoder& d) {
       for (const unsigned lane : LanesOf(access.shared))
         warp.block().shared().read(warp, lane, access.address[lane], transfer.size,
                                    transfer.manner);
-      for (size_t i = 0; i < out.size(); ++i)
-        for (const unsigned lane : LanesOf(mask))
-          warp.set(out[i], lane, read_as<T>(access.host[lane] + i * sizeof(T)));
+      Lanes<T> values{};
+      for (size_t i = 0; i < out.size(); ++i) {
+        for_each_lane(mask, [&](unsigned lane) {
+          values[lane] = read_as<T>(access.host[lane] + i * sizeof(T));
+        });
+        warp.put(out[i], values, mask);
+      }
     });
   });
 }
@@ -117,10 +121,12 @@ void store(Decoder& d) {
     d.emit([=](Warp& warp, Mask mask) {
       const Access access(warp, mask, address, transfer.size, Intent::write);
       for (size_t i = 0; i < in.size(); ++i) {
-        for (const unsigned lane : LanesOf(mask & ~access.shared)) {
-          const T value = warp.get<T>(in[i], lane);
-          std::memcpy(access.host[lane] + i * sizeof(T), &value, sizeof(T));
-        }
+        Lanes<T> values;
+        for (unsigned lane = 0; lane < warp_size; ++lane)
+          values[lane] = warp.get<T>(in[i], lane);
+        for_each_lane(mask & ~access.shared, [&](unsigned lane) {
+          std::memcpy(access.host[lane] + i * sizeof(T), &values[lane], sizeof(T));
+        });
       }
       for (const unsigned lane : LanesOf(access.shared)) {
         std::array<T, max_access_bytes / sizeof(T)> values;

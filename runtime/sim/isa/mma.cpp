@@ -38,7 +38,7 @@ void multiply(Decoder& d) {
     for (unsigned i = 0; i < a.size(); ++i)
       left.set(i, Block8(warp.row(a[i]), type));
     for (unsigned i = 0; i < b.size(); ++i)
-      right.set(i, Block8(warp.row(b[i]), type));
+      right.set(i, warp.row(b[i]), type);
     sums.load(warp, c.data(), result);
     sums.add_product(left, right, depth);
     sums.store(warp, out.data(), result);

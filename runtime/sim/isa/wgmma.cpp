@@ -18,8 +18,6 @@ public:
         phase_(bits >> 49 & 7), span_(bits >> 62 ? 256 >> (bits >> 62) : chunk_bytes),
         transposed_(transposed) {}
 
-  bool transposed() const { return transposed_; }
-
   /// The address of one row of the block at (`outer`, `deep`), counted in blocks along M or N and
   /// along K. Rows run along K unless the matrix is transposed.
   uint32_t chunk(unsigned outer, unsigned deep, unsigned row) const {
@@ -72,8 +70,10 @@ struct Product {
     if (fragment.empty()) {
       const Descriptor matrix(uniform<uint64_t>(warp, a_descriptor, "descriptor A"), transpose_a);
       const unsigned top = 2 * (warp.index() % warps_in_group);
-      for (unsigned i = 0; i < 4; ++i)
-        a.set(i, fetch(warp, matrix, top + i % 2, i / 2, chunks));
+      for (unsigned i = 0; i < 4; ++i) {
+        const Lanes<uint32_t> words = fetch(warp, matrix, top + i % 2, i / 2, chunks);
+        a.set(i, Block8(transpose_a ? transposed(words) : words, type));
+      }
     }
     for (unsigned i = 0; i < fragment.size(); ++i)
       a.set(i, Block8(warp.row(fragment[i]), type));
@@ -88,7 +88,7 @@ struct Product {
     for (unsigned tile = 0; tile < columns / tile_columns; ++tile) {
       MatrixB b;
       for (unsigned deep = 0; deep < 2; ++deep)
-        b.set(deep, fetch(warp, matrix, tile, deep, chunks));
+        b.set(deep, fetch(warp, matrix, tile, deep, chunks), type, transpose_b);
       const Slot* slots = &accumulators[tile * (result == Type::f32 ? 4 : 2)];
       Accumulators sums;
       if (keeps)
@@ -101,8 +101,8 @@ struct Product {
     warp.products.add(warp, accumulators, fragment, std::move(chunks));
   }
 
-  Block8 fetch(Warp& warp, const Descriptor& matrix, unsigned outer, unsigned deep,
-               std::vector<uint32_t>& chunks) const {
+  static Lanes<uint32_t> fetch(Warp& warp, const Descriptor& matrix, unsigned outer, unsigned deep,
+                               std::vector<uint32_t>& chunks) {
     SharedMemory& shared = warp.block().shared();
     Lanes<uint32_t> words;
     for (unsigned row = 0; row < 8; ++row) {
@@ -112,7 +112,7 @@ struct Product {
       std::memcpy(&words[4 * row], shared.bytes(address), chunk_bytes);
       chunks.push_back(address);
     }
-    return {matrix.transposed() ? transposed(words) : words, type};
+    return words;
   }
 
   [[noreturn, gnu::noinline]] static void out_of_bounds(Warp& warp, uint32_t address) {

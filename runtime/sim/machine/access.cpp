@@ -9,26 +9,24 @@ std::string_view verb(Intent intent) {
   return intent == Intent::read ? "read" : "write";
 }
 
-[[gnu::noinline]] Allocation* find_global(Warp& warp, unsigned lane, uint64_t address,
-                                          uint32_t size, Intent intent) {
+[[noreturn]] void unreachable(Warp& warp, unsigned lane, uint64_t address, uint32_t size,
+                              Intent intent) {
   Block& block = warp.block();
-  Allocation* found = block.global().find(address);
-  if (!found || !found->contains(address, size) || !found->ready)
-    warp.fault(lane, CUDA_ERROR_ILLEGAL_ADDRESS,
-               fmt::format("out-of-bounds {} of {} bytes of global memory: {:#x} is {}",
-                           verb(intent), size, address, block.global().describe(address)));
-  if (!found->host_visible() && found->device() != block.launch().device)
+  const Allocation* found = block.global().find(address);
+  if (found && found->contains(address, size) && found->ready)
     warp.fault(lane, CUDA_ERROR_ILLEGAL_ADDRESS,
                fmt::format("{} of {:#x}, which is on device {}, from device {}", verb(intent),
                            address, found->device(), block.launch().device));
-  return block.recent = found;
+  warp.fault(lane, CUDA_ERROR_ILLEGAL_ADDRESS,
+             fmt::format("out-of-bounds {} of {} bytes of global memory: {:#x} is {}", verb(intent),
+                         size, address, block.global().describe(address)));
 }
 
-std::byte* locate_global(Warp& warp, unsigned lane, uint64_t address, uint32_t size,
-                         Intent intent) {
-  Allocation* allocation = warp.block().recent;
-  if (!allocation || !allocation->contains(address, size)) [[unlikely]]
-    allocation = find_global(warp, lane, address, size, intent);
+inline std::byte* locate_global(Warp& warp, unsigned lane, uint64_t address, uint32_t size,
+                                Intent intent) {
+  Allocation* allocation = warp.block().reachable(address, size);
+  if (!allocation) [[unlikely]]
+    unreachable(warp, lane, address, size, intent);
   return allocation->bytes(address, size);
 }
 
@@ -82,6 +80,23 @@ void check_alignment(Warp& warp, Mask mask, const Lanes<uint64_t>& addresses, ui
           fmt::format("misaligned {} of {} bytes at {:#x}", verb(intent), size, addresses[lane]));
 }
 
+/// Whether every lane's element directly follows that of the lane before.
+bool is_contiguous(const Lanes<uint64_t>& addresses, uint32_t size) {
+  uint64_t difference = 0;
+  for (unsigned lane = 1; lane < warp_size; ++lane)
+    difference |= (addresses[lane] - addresses[lane - 1]) ^ size;
+  return difference == 0;
+}
+
+/// The commonest access needs one check: a whole warp's, to one run of valid global memory.
+std::byte* locate_run(Block& block, const Lanes<uint64_t>& addresses, uint32_t size) {
+  const uint64_t start = addresses[0];
+  if ((start & (size - 1)) != 0 || !is_contiguous(addresses, size))
+    return nullptr;
+  Allocation* allocation = block.reachable(start, warp_size * size);
+  return allocation ? allocation->bytes(start, warp_size * size) : nullptr;
+}
+
 } // namespace
 
 Lanes<uint64_t> Address::evaluate(const Warp& warp) const {
@@ -99,6 +114,16 @@ Lanes<uint64_t> Address::evaluate(const Warp& warp) const {
 Access::Access(Warp& warp, Mask mask, const Address& where, uint32_t size, Intent intent,
                const Lanes<uint32_t>* lengths)
     : address(where.evaluate(warp)) {
+  SerraSimCounters& counters = warp.block().counters(warp.pc());
+  if (mask == all_lanes && where.space == Space::global) {
+    if (std::byte* run = locate_run(warp.block(), address, size)) {
+      for (unsigned lane = 0; lane < warp_size; ++lane)
+        host[lane] = run + size_t{lane} * size;
+      count_sectors_of_run(address[0], size, counters);
+      return;
+    }
+  }
+
   check_alignment(warp, mask, address, size, intent);
   Mask global = 0;
   if (where.space == Space::global) {
@@ -122,7 +147,6 @@ Access::Access(Warp& warp, Mask mask, const Address& where, uint32_t size, Inten
       shared |= space == Space::shared ? lane_bit[lane] : 0;
     }
   }
-  SerraSimCounters& counters = warp.block().counters(warp.pc());
   if (global)
     count_sectors(address, global, size, counters);
   if (shared)

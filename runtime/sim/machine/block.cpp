@@ -46,6 +46,14 @@ std::string Block::describe_thread(unsigned thread) const {
   return fmt::format("({}, {}, {})", x, y, z);
 }
 
+Allocation* Block::look_up(uint64_t address, size_t size) {
+  Allocation* found = global_.find(address);
+  if (!found || !found->contains(address, size) || !found->ready ||
+      (!found->host_visible() && found->device() != launch_.device))
+    return nullptr;
+  return recent_ = found;
+}
+
 void Block::run(Dim3 index) {
   index_ = index;
   shared_.reset();
@@ -59,17 +67,18 @@ void Block::run(Dim3 index) {
 
   std::set<size_t> seen;
   for (uint64_t round = 1; running_; ++round) {
-    bool ran = false;
+    uint32_t ready = running_;
+    for (const Warp& warp : warps_)
+      ready &= warp.barrier ? ~lane_bit[warp.index()] : UINT32_MAX;
+    if (!ready)
+      report_deadlock();
     for (Warp& warp : warps_) {
-      if (!warp.live() || warp.barrier)
+      if (!(ready & lane_bit[warp.index()]))
         continue;
       warp.run();
-      ran = true;
       if (!warp.live())
         retire(warp);
     }
-    if (!ran)
-      report_deadlock();
     // Digests of the registers are too dear to take every round.
     if (running_ && round % 16 == 0)
       check_progress(seen);
@@ -135,7 +144,7 @@ void Block::arrive(Warp& warp, Arrival arrival) {
   if (arrival.deliver)
     barrier.deliveries.push_back(std::move(arrival.deliver));
   if (arrival.waits)
-    warp.barrier = arrival.barrier;
+    warp.wait_at(arrival.barrier);
   release_if_complete(arrival.barrier);
 }
 

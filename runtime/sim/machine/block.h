@@ -45,8 +45,11 @@ public:
 
   /// A loop that waits on memory can only end after this has been called.
   void note_store() { stored_ = true; }
-  /// The allocation that the latest global access fell in, which the next one nearly always does.
-  Allocation* recent = nullptr;
+
+  /// The allocation that holds a range, or null if there is none that this launch may use.
+  Allocation* reachable(uint64_t address, size_t size) {
+    return recent_ && recent_->contains(address, size) ? recent_ : look_up(address, size);
+  }
 
 private:
   struct Barrier {
@@ -62,6 +65,7 @@ private:
     std::vector<std::function<void(unsigned, unsigned)>> deliveries;
   };
 
+  Allocation* look_up(uint64_t address, size_t size);
   void release_if_complete(unsigned id);
   void retire(const Warp& warp);
   void check_progress(std::set<size_t>& seen);
@@ -70,6 +74,7 @@ private:
   const Launch& launch_;
   const Program& program_;
   GlobalMemory& global_;
+  Allocation* recent_ = nullptr;
   unsigned thread_count_;
   Dim3 index_{};
   SharedMemory shared_;

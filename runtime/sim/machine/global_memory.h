@@ -31,10 +31,11 @@ public:
     return size <= size_ && address - address_ <= size_ - size;
   }
 
-  /// The host's copy of a range that this allocation contains.
+  /// The host's copy of a range, not empty, that this allocation contains.
   std::byte* bytes(uint64_t address, size_t size) {
     const size_t offset = address - address_;
-    if (!owed_.empty()) [[unlikely]]
+    const size_t chunk = offset / chunk_bytes;
+    if (!owed_.empty() && (owed_[chunk] != settled || (offset + size - 1) / chunk_bytes != chunk))
       settle(offset, size);
     return data_ + offset;
   }

@@ -55,4 +55,17 @@ private:
   Mask mask_;
 };
 
+/// Calls `visit` with each lane of a mask. A whole warp gets a loop that can be unrolled.
+template <class F>
+[[gnu::always_inline]] inline void for_each_lane(Mask mask, F visit) {
+  if (mask == all_lanes) {
+#pragma GCC unroll 8
+    for (unsigned lane = 0; lane < warp_size; ++lane)
+      visit(lane);
+  } else {
+    for (const unsigned lane : LanesOf(mask))
+      visit(lane);
+  }
+}
+
 } // namespace serra::sim

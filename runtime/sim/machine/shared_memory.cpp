@@ -67,8 +67,8 @@ inline void SharedMemory::check_read(const Warp& warp, const Cell& cell, uint32_
     report(warp, now, address, "read before cp.async wait", "is still being copied", cell.write);
   if (ordered(cell.write, now)) [[likely]]
     return;
-  const bool both_strong = cell.write.is(Manner::strong) && now.is(Manner::strong);
-  if (!both_strong && !(cell.replicas & lane_bit[now.warp()]))
+  const bool tolerated = cell.write.is(Manner::swap) || (cell.write.atomic() && now.atomic());
+  if (!tolerated && !(cell.replicas & lane_bit[now.warp()]))
     report(warp, now, address, "read-after-write race", "was written, with no barrier since,",
            cell.write);
 }
@@ -105,7 +105,7 @@ void SharedMemory::write(const Warp& warp, unsigned lane, uint32_t address, cons
                          uint32_t size, Manner manner) {
   const Stamp now = stamp(warp, lane, manner);
   const auto conflicts = [&](Stamp other) {
-    return !ordered(other, now) && !(other.is(Manner::strong) && now.is(Manner::strong));
+    return !ordered(other, now) && !(other.atomic() && now.atomic());
   };
   for (uint32_t offset = 0; offset < size; offset += granule()) {
     const uint32_t at = address + offset;
@@ -123,7 +123,7 @@ void SharedMemory::write(const Warp& warp, unsigned lane, uint32_t address, cons
         report(warp, now, at, "write-after-write race",
                "was given another value, with no barrier since,", target.write);
       for (const Stamp read : target.reads)
-        if (conflicts(read)) [[unlikely]]
+        if (manner != Manner::swap && conflicts(read)) [[unlikely]]
           report(warp, now, at, "write-after-read race", "was used, with no barrier since,", read);
     }
     note_write(target, now, replica && contested);
@@ -149,7 +149,7 @@ void SharedMemory::begin_async_read(const Warp& warp, uint32_t address) {
     Cell& source = cell(at);
     check_read(warp, source, at, now);
     const Stamp write = source.write;
-    if (!write.is(Manner::copied) && write.time >= known_[now.warp()].fenced[write.warp()])
+    if (write.time >= known_[now.warp()].fenced[write.warp()])
       report(warp, now, at, "missing fence.proxy.async", "was written, with no proxy fence since,",
              write);
     note_read(source, now, now);

@@ -17,6 +17,8 @@ class Warp;
 
 class SharedMemory {
 public:
+  /// The history has room for no later instruction.
+  static constexpr uint32_t max_instructions = 1 << 19;
   /// The first address. As on hardware, the kilobyte below it belongs to the system.
   static constexpr uint32_t base = 1024;
 
@@ -24,6 +26,8 @@ public:
     plain,
     /// Atomic or volatile: two of these do not race.
     strong,
+    /// A compare-and-swap. The plain read that seeds its loop may be stale, so they do not race.
+    swap,
     /// Made by the warp as one, so it precedes whatever any of its lanes does next.
     collective,
     /// Made by `cp.async`.
@@ -69,12 +73,13 @@ private:
   struct Stamp {
     /// 0 if there has been no such access.
     uint32_t time;
-    uint32_t pc : 20;
+    uint32_t pc : 19;
     uint32_t thread : 10;
-    uint32_t manner : 2;
+    uint32_t manner : 3;
 
     unsigned warp() const { return thread / warp_size; }
     bool is(Manner other) const { return manner == static_cast<unsigned>(other); }
+    bool atomic() const { return is(Manner::strong) || is(Manner::swap); }
   };
 
   struct Cell {

@@ -3,10 +3,20 @@
 #include <algorithm>
 
 namespace serra::sim {
+namespace {
+
+constexpr unsigned sector_bytes = 32;
+
+} // namespace
+
+void count_sectors_of_run(uint64_t start, uint32_t size, SerraSimCounters& counters) {
+  const unsigned least = warp_size * size / sector_bytes;
+  counters.globalSectors += least + (start % sector_bytes != 0);
+  counters.minimumGlobalSectors += least;
+}
 
 void count_sectors(const Lanes<uint64_t>& addresses, Mask mask, uint32_t size,
                    SerraSimCounters& counters) {
-  constexpr unsigned sector_bytes = 32;
   Lanes<uint64_t> sorted;
   unsigned count = 0;
   for (const unsigned lane : LanesOf(mask))
@@ -31,6 +41,11 @@ unsigned bank_conflicts(const Lanes<uint64_t>& addresses, Mask mask, uint32_t si
   unsigned conflicts = 0;
   for (unsigned first = 0; first < warp_size; first += banks) {
     const Mask phase = mask & (all_lanes >> (warp_size - banks) << first);
+    uint32_t used = 0;
+    for (const unsigned lane : LanesOf(phase))
+      used |= 1U << (addresses[lane] >> word_shift & (banks - 1));
+    if (std::popcount(used) == std::popcount(phase))
+      continue;
     std::array<Lanes<uint32_t>, warp_size> words;
     Lanes<uint8_t> depth{};
     unsigned passes = 1;

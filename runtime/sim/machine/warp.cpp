@@ -71,6 +71,20 @@ void Warp::start() {
   products.reset(block_.program());
 }
 
+void Warp::blend(Slot slot, const Row& values, Mask mask) {
+  Row& target = rows_[slot];
+  for (unsigned lane = 0; lane < warp_size; ++lane) {
+    const uint32_t keep = mask & lane_bit[lane] ? 0 : UINT32_MAX;
+    target[lane] = (target[lane] & keep) | (values[lane] & ~keep);
+  }
+}
+
+void Warp::wait_at(unsigned id) {
+  barrier = id;
+  // Even the last to arrive ends its turn, so that warps print and fault in a steady order.
+  loops_left_ = 0;
+}
+
 void Warp::fault(unsigned lane, CUresult status, std::string_view problem) const {
   const auto [x, y, z] = block_.index();
   fail(status, "{}\n  in kernel {}, block ({}, {}, {}), thread {}\n  by {}", problem,
@@ -107,7 +121,7 @@ void Warp::add_path(uint32_t pc, Mask mask) {
 
 void Warp::run() {
   loops_left_ = loops_per_turn;
-  while (live_ && !barrier && loops_left_ > 0) {
+  while (live_ && loops_left_ > 0) {
     auto next = std::ranges::find_if(
         paths_, [&](const Path& path) { return !path.waiting && (path.mask & ~spinning_); });
     if (next != paths_.end()) {
@@ -162,7 +176,7 @@ void Warp::follow(Path path) {
       return add_path(pc_ + 1, rest);
     }
     execute(op, mask);
-    if (barrier)
+    if (loops_left_ == 0)
       return add_path(pc_ + 1, path.mask);
   }
   add_path(pc_, path.mask);
@@ -172,7 +186,7 @@ void Warp::branch(const Op& op, Mask taken, Mask rest) {
   const auto& targets = block_.program().details[pc_].targets;
   const auto jump = [&](uint32_t target, Mask mask) {
     add_path(target, mask);
-    if (target <= pc_ && --loops_left_ == 0)
+    if (target <= pc_ && --loops_left_ <= 0)
       spinning_ |= mask;
   };
   add_path(pc_ + 1, rest);

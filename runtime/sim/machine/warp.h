@@ -20,6 +20,7 @@ public:
   void start();
   /// Runs until the warp exits, waits at a barrier, or has looped long enough to let others run.
   void run();
+  void wait_at(unsigned id);
 
   Block& block() const { return block_; }
   unsigned index() const { return index_; }
@@ -47,9 +48,9 @@ public:
       return static_cast<T>(low);
   }
 
-  template <std::integral T>
+  template <std::unsigned_integral T>
   void set(Slot slot, unsigned lane, T value) {
-    rows_[slot][lane] = static_cast<uint32_t>(+value);
+    rows_[slot][lane] = static_cast<uint32_t>(value);
     if constexpr (sizeof(T) == 8)
       rows_[slot + 1][lane] = value >> 32;
   }
@@ -57,21 +58,25 @@ public:
   /// Writes the lanes in `mask`. Narrow values extend by their sign, and an f32 NaN becomes the
   /// canonical one, as it does in every arithmetic instruction.
   template <class T>
-  void put(Slot slot, const Lanes<T>& values, Mask mask) {
-    if constexpr (sizeof(T) == 8) {
-      blend(slot, mask, [&](unsigned lane) { return std::bit_cast<uint64_t>(values[lane]); });
-      blend(slot + 1, mask,
-            [&](unsigned lane) { return std::bit_cast<uint64_t>(values[lane]) >> 32; });
-    } else if constexpr (std::is_same_v<T, float>) {
-      blend(slot, mask, [&](unsigned lane) {
-        const float value = values[lane];
-        return value == value ? std::bit_cast<uint32_t>(value) : 0x7FFFFFFFU;
-      });
-    } else if constexpr (std::is_same_v<T, bool>) {
-      blend(slot, mask, [&](unsigned lane) { return -uint32_t{values[lane]}; });
-    } else {
-      blend(slot, mask, [&](unsigned lane) { return values[lane]; });
+  [[gnu::always_inline]] void put(Slot slot, const Lanes<T>& values, Mask mask) {
+    Row low;
+    Row high;
+    for (unsigned lane = 0; lane < warp_size; ++lane) {
+      const T value = values[lane];
+      if constexpr (sizeof(T) == 8) {
+        low[lane] = static_cast<uint32_t>(std::bit_cast<uint64_t>(value));
+        high[lane] = std::bit_cast<uint64_t>(value) >> 32;
+      } else if constexpr (std::is_same_v<T, float>) {
+        low[lane] = value == value ? std::bit_cast<uint32_t>(value) : 0x7FFFFFFFU;
+      } else if constexpr (std::is_same_v<T, bool>) {
+        low[lane] = -uint32_t{value};
+      } else {
+        low[lane] = static_cast<uint32_t>(+value);
+      }
     }
+    write(slot, low, mask);
+    if constexpr (sizeof(T) == 8)
+      write(slot + 1, high, mask);
   }
 
   template <class T>
@@ -106,20 +111,14 @@ private:
     bool waiting = false;
   };
 
-  template <class F>
-  void blend(Slot slot, Mask mask, F value) {
-    Row& target = rows_[slot];
-    if (mask == all_lanes) {
-      for (unsigned lane = 0; lane < warp_size; ++lane)
-        target[lane] = static_cast<uint32_t>(value(lane));
-      return;
-    }
-    for (unsigned lane = 0; lane < warp_size; ++lane) {
-      const uint32_t keep = mask & lane_bit[lane] ? 0 : UINT32_MAX;
-      target[lane] = (target[lane] & keep) | (static_cast<uint32_t>(value(lane)) & ~keep);
-    }
+  [[gnu::always_inline]] void write(Slot slot, const Row& values, Mask mask) {
+    if (mask == all_lanes) [[likely]]
+      rows_[slot] = values;
+    else
+      blend(slot, values, mask);
   }
 
+  void blend(Slot slot, const Row& values, Mask mask);
   uint32_t special_value(const Program::SpecialRegister& special, unsigned lane) const;
   void add_path(uint32_t pc, Mask mask);
   void follow(Path path);
