@@ -2,7 +2,6 @@
 #pragma once
 
 #include "serra/sim/extensions.h"
-#include "tests/support/catch.h"
 
 #include <cuda.h>
 

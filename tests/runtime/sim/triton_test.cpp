@@ -3,6 +3,7 @@
 #include "tests/runtime/sim/fixtures.h"
 #include "tests/runtime/sim/formats.h"
 #include "tests/runtime/sim/harness.h"
+#include "tests/support/catch.h"
 
 #include <numeric>
 
@@ -183,6 +184,35 @@ TEST_CASE("Triton's flash attention") {
   ok(attention.run({gpu.architecture(), "attention"}));
   // The shares and the result each round to bf16, and the values are below 1.
   CHECK(attention.error() < 0x1p-8);
+}
+
+/// Whether the synchronisation at this place in Triton's attention guards nothing.
+bool is_spare(int device, const std::string& ptx, size_t at) {
+  // On Hopper, the fence before the first product also covers the second's operand.
+  if (device == 1)
+    return at == ptx.rfind("\nfence.proxy");
+  // On Ampere, the epilogue reuses only the queries' buffer, which the loop's last barrier freed.
+  const size_t last_wait = ptx.rfind("\ncp.async.wait");
+  return at == last_wait || at == ptx.find("\nbar.", last_wait);
+}
+
+TEST_CASE("taking out any one barrier, wait or fence that attention needs is caught") {
+  const int device = GENERATE(0, 1);
+  const Fixture whole(Gpu(device).architecture(), "attention");
+  int caught = 0;
+  for (const char* opcode :
+       {"\nbar.", "\ncp.async.wait", "\nwgmma.wait", "\nwgmma.fence", "\nfence"}) {
+    for (size_t at = 0; (at = whole.ptx.find(opcode, at + 1)) != std::string::npos;) {
+      CAPTURE(device, opcode, at);
+      const Gpu gpu(device);
+      Fixture broken = whole;
+      broken.ptx.insert(at + 1, "//");
+      const CUresult status = Attention().run(broken);
+      CHECK(status == (is_spare(device, whole.ptx, at) ? CUDA_SUCCESS : CUDA_ERROR_LAUNCH_FAILED));
+      caught += status != CUDA_SUCCESS;
+    }
+  }
+  CHECK(caught >= 4);
 }
 
 } // namespace
