@@ -1,0 +1,20 @@
+// Counter-based random numbers. Each element depends only on the seed and on its own counter, both
+// integers, so results do not change with the tiling or the grid.
+#pragma once
+
+#include "serra/dsl/tile.h"
+
+#include <array>
+
+namespace serra {
+
+/// The four i32 words of Philox 4x32-10, with the seed as its key and the counter in its low words.
+SERRA_API std::array<Tile, 4> random_words(const Operand& seed, const Operand& counter);
+
+/// An f32 that is uniform on [0, 1), from 24 bits.
+SERRA_API Tile random_uniform(const Operand& seed, const Operand& counter);
+
+/// An f32 from the standard normal distribution.
+SERRA_API Tile random_normal(const Operand& seed, const Operand& counter);
+
+} // namespace serra

@@ -1,0 +1,149 @@
+// Loops, branches and exits.
+
+#include "tests/fuzz/generator.h"
+
+namespace serra::fuzz {
+
+Block Generator::nested(const std::function<void()>& generate) {
+  Block inner;
+  Block* outer = std::exchange(block_, &inner);
+  Variables visible = visible_;
+  Variables counters = counters_;
+  ++depth_;
+  generate();
+  --depth_;
+  visible_ = visible;
+  counters_ = counters;
+  block_ = outer;
+  return inner;
+}
+
+Variable Generator::copy(const Variable& x, double bound) {
+  return map(
+      {x}, x.dtype, bound, [](const Tiles& t) { return t[0]; },
+      [](const std::vector<i64>& e) { return e[0]; });
+}
+
+/// New variables for a body to change. Some have one type, so that they can trade places.
+Variables Generator::carried() {
+  Variables variables = {copy(small(any_tile()), small_bound)};
+  while (variables.size() < 3 && one_in(2)) {
+    Variable first = variables.front();
+    Variable start = one_in(2) ? small_as(shaped(first.shape), first.dtype) : small(any_variable());
+    variables.push_back(copy(start, small_bound));
+  }
+  return variables;
+}
+
+void Generator::assign(const Variables& targets, const Variables& sources) {
+  auto at_once = [=](auto& state) {
+    decltype(state.values) next;
+    for (const Variable& source : sources)
+      next.push_back(state.values[source.id]);
+    for (std::size_t i = 0; i < targets.size(); ++i)
+      state.values[targets[i].id] = next[i];
+  };
+  add({at_once, at_once});
+}
+
+void Generator::update(const Variables& targets) {
+  for (i64 remaining = between(0, 2); remaining > 0; --remaining)
+    statement();
+  Variables sources;
+  for (const Variable& target : targets) {
+    Variable other = choose(targets);
+    if (other.shape == target.shape && other.dtype == target.dtype && one_in(3))
+      sources.push_back(other.shape.size() == 2 && other.shape[0] == other.shape[1] && one_in(2)
+                            ? transposed(other)
+                            : other);
+    else
+      sources.push_back(small_as(binary(target, beside(target.shape)), target.dtype));
+  }
+  if (one_in(3))
+    output(choose(targets));
+  assign(targets, sources);
+}
+
+/// The number of trips differs between programs, and may be 0.
+void Generator::counted_loop(const std::function<void(const Variable&)>& body) {
+  i64 trips = between(one_in(4) ? 0 : 2, max_trips);
+  int id = program_.variables++;
+  Block inside = nested([&] {
+    counters_.push_back(visible_.emplace_back(Variable{id, DType::i64, {}, max_trips}));
+    body(Variable(counters_.back()));
+  });
+  bool as_while = one_in(4);
+  add({[=](Traced& state) {
+         Tile end = trips - program_id(0);
+         auto trip = [&](const Tile& counter) {
+           state.values[id] = counter;
+           inside.trace(state);
+         };
+         if (as_while) {
+           Tile counter = scalar<i64>(0);
+           return while_([&] { return counter < end; },
+                         [&] { trip(std::exchange(counter, counter + 1)); });
+         }
+         for (Tile counter : range(end))
+           trip(counter);
+       },
+       [=](Evaluated& state) {
+         for (i64 counter = 0; counter < trips - state.program; ++counter) {
+           state.values[id] = {{}, {counter}};
+           inside.evaluate(state);
+         }
+       }});
+}
+
+void Generator::loop() {
+  Variables variables = carried();
+  counted_loop([&](const Variable&) { update(variables); });
+  visible_.insert(visible_.end(), variables.rbegin(), variables.rend());
+}
+
+/// Accumulates products of loads, which a GPU pipelines and a CPU sums in place.
+void Generator::product_loop() {
+  DType dtype = product_dtype();
+  i64 rows = product_size({});
+  i64 depth = product_size({rows});
+  Shape shape = {rows, product_size({rows, depth})};
+  std::optional<Variable> kept;
+  if (one_in(3))
+    kept = factor(dtype, {rows, depth});
+  auto most = static_cast<double>(small_bound + max_trips * depth * small_bound * small_bound);
+  Variable total =
+      copy(small_as(shaped(shape), is_floating(dtype) ? DType::f32 : DType::i32), most);
+  counted_loop([&](const Variable&) {
+    Variable lhs = kept ? *kept : factor(dtype, {rows, depth});
+    Variable next = product(lhs, factor(dtype, {depth, shape[1]}), total);
+    if (one_in(6))
+      output(total);
+    assign({total}, {next});
+  });
+  visible_.push_back(total);
+}
+
+void Generator::branch() {
+  Variables variables = carried();
+  Variable condition = mask({});
+  Block then = nested([&] { update(variables); });
+  Block otherwise = one_in(2) ? nested([&] { update(variables); }) : Block();
+  add({[=](Traced& state) {
+         if_(
+             state.values[condition.id], [&] { then.trace(state); },
+             [&] { otherwise.trace(state); });
+       },
+       [=](Evaluated& state) {
+         (state.values[condition.id].elements[0] ? then : otherwise).evaluate(state);
+       }});
+  visible_.insert(visible_.end(), variables.rbegin(), variables.rend());
+}
+
+void Generator::early_exit() {
+  int id = choose(counters_).id;
+  i64 at = between(1, 2);
+  add({[=](Traced& state) { exit_if(state.values[id] == at); },
+       [=](Evaluated& state) { state.exited = state.values[id].elements[0] == at; }});
+}
+
+} // namespace serra::fuzz

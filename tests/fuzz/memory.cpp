@@ -1,0 +1,236 @@
+// Steps that read and write tensors. Every tensor's first axis is the program's number, so that
+// programs never race.
+
+#include "tests/fuzz/generator.h"
+
+#include <numeric>
+
+namespace serra::fuzz {
+namespace {
+
+Index traced_index(const Traced& state, const Variables& index) {
+  Index traced;
+  for (const Variable& position : index)
+    traced.emplace_back(state.values[position.id]);
+  return traced;
+}
+
+/// The element of a tensor that position `at` of a tile stands for; null if there is none.
+i64* window_element(Evaluated& state, int memory, const Variables& index, const Coordinates& at) {
+  Coordinates place = {state.program};
+  for (std::size_t axis = 0; axis < index.size(); ++axis)
+    place.push_back(state.values[index[axis].id].elements[0] + (at.empty() ? 0 : at[axis]));
+  std::optional<i64> found = state.memory[memory].find(place);
+  return found ? &state.memory[memory].storage[*found] : nullptr;
+}
+
+/// An access by address to a tensor with one contiguous row for each program.
+struct Addressed {
+  Pointer pointer(const Traced& state) const {
+    return state.views[memory][program_id(0)].data() + state.values[offsets.id];
+  }
+  /// Null where the mask is off.
+  i64* element(Evaluated& state, const Coordinates& at) const {
+    if (!state.values[mask.id][at])
+      return nullptr;
+    Memory& tensor = state.memory[memory];
+    return &tensor.storage[tensor.find({state.program, state.values[offsets.id][at]}).value()];
+  }
+
+  int memory;
+  Variable offsets, mask;
+};
+
+} // namespace
+
+int Generator::new_memory(DType dtype, Shape sizes, bool is_plain) {
+  sizes.insert(sizes.begin(), program_.programs);
+  std::vector<std::size_t> order(sizes.size());
+  std::iota(order.begin(), order.end(), 0);
+  if (!is_plain && sizes.size() > 2 && one_in(4))
+    std::swap(order.end()[-1], order.end()[-2]);
+  bool aligned = !one_in(3);
+  Memory memory{dtype, sizes, Shape(sizes.size()), aligned ? 16 : between(0, 5), {}};
+  i64 stride = !is_plain && one_in(8) ? between(2, 3) : 1;
+  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
+    memory.strides[*axis] = stride;
+    stride *= std::max<i64>(sizes[*axis], 1);
+    stride = aligned ? ceil_div(stride, 16) * 16 : stride + between(0, 3);
+  }
+  memory.storage.resize(memory.offset + stride);
+  for (i64& element : memory.storage)
+    element = dtype == DType::boolean ? between(0, 1) : between(-small_bound, small_bound);
+  program_.memory.push_back(memory);
+  return static_cast<int>(program_.memory.size()) - 1;
+}
+
+/// Sizes for a tensor that a tile of `shape` mostly falls within.
+Shape Generator::sizes_around(const Shape& shape) {
+  Shape sizes = shape;
+  for (i64& size : sizes)
+    size = one_in(3) ? size * between(1, 2) : one_in(30) ? 0 : between(size / 2 + 1, 2 * size + 1);
+  return sizes;
+}
+
+Variable Generator::any_index(i64 size) {
+  i64 start = one_in(4) ? between(-size / 2 - 1, size / 2) : one_in(8) ? -size / 2 : 0;
+  i64 step = one_in(2) ? 0 : choose<i64>({1, size / 4, size / 2, size});
+  return map(
+      {choose(counters_)}, DType::i64, 1e4, [=](const Tiles& t) { return t[0] * step + start; },
+      [=](const std::vector<i64>& e) { return e[0] * step + start; });
+}
+
+Variables Generator::any_indices(const Shape& shape) {
+  Variables index;
+  for (i64 size : shape)
+    index.push_back(any_index(size));
+  return index;
+}
+
+Variable Generator::loaded(int memory, const Variables& index, const Shape& shape, i64 fill) {
+  return define(
+      program_.memory[memory].dtype, shape, small_bound,
+      [=](Traced& state) {
+        return load(state.views[memory][program_id(0)], traced_index(state, index), shape, fill);
+      },
+      [=](Evaluated& state) {
+        return Array::generate(shape, [&](const Coordinates& at) {
+          i64* element = window_element(state, memory, index, at);
+          return element ? *element : fill;
+        });
+      });
+}
+
+Variable Generator::fresh_load(DType dtype, const Shape& shape, i64 fill) {
+  Shape window = shape.empty() ? Shape{2} : shape;
+  int memory = new_memory(dtype, sizes_around(window));
+  return loaded(memory, any_indices(window), shape, fill);
+}
+
+void Generator::stored(int memory, const Variables& index, const Variable& x) {
+  add({[=](Traced& state) {
+         store(state.views[memory][program_id(0)], traced_index(state, index), state.values[x.id]);
+       },
+       [=](Evaluated& state) {
+         for_each_position(x.shape, [&](const Coordinates& at) {
+           if (i64* element = window_element(state, memory, index, at))
+             *element = state.values[x.id][at];
+         });
+       }});
+}
+
+void Generator::output(const Variable& x) {
+  Shape window = x.shape.empty() ? Shape{1} : x.shape;
+  bool whole = one_in(2);
+  int memory = new_memory(x.dtype, whole ? window : sizes_around(window));
+  stored(memory, whole ? Variables(window.size(), constant(DType::i64, 0)) : any_indices(window),
+         x);
+}
+
+/// Accesses through one argument keep their order, though other threads may make them.
+void Generator::store_and_reload(const Variable& x) {
+  int memory = new_memory(x.dtype, sizes_around(x.shape));
+  Variable value = small(x);
+  if (one_in(2))
+    value = small_as(binary(value, loaded(memory, any_indices(x.shape), x.shape, 0)), x.dtype);
+  stored(memory, any_indices(x.shape), value);
+  value = loaded(memory, any_indices(x.shape), x.shape, 1);
+  if (one_in(2))
+    stored(memory, any_indices(x.shape), value);
+}
+
+/// Offsets below twice the tile's size. Some are runs, aligned or not, and some only look like
+/// them.
+Variable Generator::addresses(const Shape& shape, bool distinct) {
+  i64 count = element_count(shape);
+  auto bound = static_cast<double>(2 * count);
+  if (!distinct && one_in(2))
+    return map(
+        {as(shaped(shape), DType::i32)}, DType::i32, bound,
+        [=](const Tiles& t) { return t[0] & (2 * count - 1); },
+        [=](const std::vector<i64>& e) { return e[0] & (2 * count - 1); });
+  i64 shift = choose<i64>({0, 1, count / 4, count / 2, count});
+  i64 scale = choose<i64>({1, 1, 3, 5});
+  return map(
+      {counting(shape)}, DType::i32, bound,
+      [=](const Tiles& t) { return (scale == 1 ? t[0] : t[0] * scale % count) + shift; },
+      [=](const std::vector<i64>& e) { return e[0] * scale % count + shift; });
+}
+
+Variable Generator::gathered(const Shape& shape) {
+  DType dtype = any_dtype();
+  Addressed access{new_memory(dtype, {2 * element_count(shape)}, true), addresses(shape, false),
+                   mask(shape)};
+  Variable other = small_as(beside(shape), dtype);
+  return define(
+      dtype, shape, small_bound,
+      [=](Traced& state) {
+        return load(access.pointer(state), state.values[access.mask.id], state.values[other.id]);
+      },
+      [=](Evaluated& state) {
+        return Array::generate(shape, [&](const Coordinates& at) {
+          i64* element = access.element(state, at);
+          return element ? *element : state.values[other.id][at];
+        });
+      });
+}
+
+void Generator::scattered(const Variable& x) {
+  Addressed access{new_memory(x.dtype, {2 * element_count(x.shape)}, true),
+                   addresses(x.shape, true), mask(x.shape)};
+  add({[=](Traced& state) {
+         store(access.pointer(state), state.values[x.id], state.values[access.mask.id]);
+       },
+       [=](Evaluated& state) {
+         for_each_position(x.shape, [&](const Coordinates& at) {
+           if (i64* element = access.element(state, at))
+             *element = state.values[x.id][at];
+         });
+       }});
+}
+
+void Generator::atomic(const Variable& source) {
+  struct Update {
+    Tile (*traced)(const Pointer&, const Operand&, const Operand&);
+    i64 (*exact)(i64 old, i64 value);
+    bool commutes = true;
+  };
+  std::vector<Update> updates = {
+      {atomic_add, [](i64 old, i64 value) { return old + value; }},
+      {atomic_min, [](i64 old, i64 value) { return std::min(old, value); }},
+      {atomic_max, [](i64 old, i64 value) { return std::max(old, value); }},
+      {atomic_and, [](i64 old, i64 value) { return old & value; }},
+      {atomic_or, [](i64 old, i64 value) { return old | value; }},
+      {atomic_xor, [](i64 old, i64 value) { return old ^ value; }},
+      {atomic_exchange, [](i64, i64 value) { return value; }, false},
+      {[](const Pointer& p, const Operand& value, const Operand& mask) {
+         return atomic_cas(p, 1, value, mask);
+       },
+       [](i64 old, i64 value) { return old == 1 ? value : old; }, false},
+  };
+  auto dtype = choose<DType>(
+      {DType::i32, DType::i32, DType::i64, DType::i64, DType::f32, DType::f16, DType::bf16});
+  Update update = is_floating(dtype) ? updates.front() : choose(updates);
+  // Where addresses collide, the old values depend on the order, and sums outgrow 16 bits.
+  bool distinct = !update.commutes || size_of(dtype) == 2 || one_in(2);
+  Variable x = small_as(source, dtype);
+  Addressed access{new_memory(dtype, {2 * element_count(x.shape)}, true),
+                   addresses(x.shape, distinct), mask(x.shape)};
+  define(
+      dtype, x.shape, small_bound * (1 + max_trips * max_trips),
+      [=](Traced& state) {
+        return update.traced(access.pointer(state), state.values[x.id],
+                             state.values[access.mask.id]);
+      },
+      [=](Evaluated& state) {
+        return Array::generate(x.shape, [&](const Coordinates& at) {
+          i64* element = access.element(state, at);
+          return element ? std::exchange(*element, update.exact(*element, state.values[x.id][at]))
+                         : 0;
+        });
+      });
+  if (!distinct)
+    visible_.pop_back();
+}
+
+} // namespace serra::fuzz
