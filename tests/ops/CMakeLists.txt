@@ -5,3 +5,4 @@ target_link_libraries(serra_test_reference PUBLIC serra_test_devices)
 serra_add_test(ops DEVICES
   SOURCES attention_test.cpp matmul_test.cpp offsets_test.cpp softmax_test.cpp
   LIBRARIES serra_test_reference)
+serra_add_test(registry SOURCES registry_test.cpp LIBRARIES serra_test_devices)

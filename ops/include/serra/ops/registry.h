@@ -1,0 +1,50 @@
+// Every operator by name, for callers that choose one at run time: the command line, graphs and
+// bindings. C++ that knows its operator calls the typed function instead.
+#pragma once
+
+#include "serra/ops/schema.h"
+
+#include <span>
+
+namespace serra {
+
+/// What an operator's forward pass writes.
+struct Results {
+  /// One for each output of the schema.
+  std::vector<Tensor> outputs;
+  /// What only the backward pass reads, such as attention's log-sum-exp. A caller that wants no
+  /// gradient leaves this empty.
+  std::vector<Tensor> saved;
+};
+
+/// Gradients by the name of their argument, each of that argument's dtype and shape.
+using Gradients = std::map<std::string, Tensor>;
+
+/// The caller owns all memory, so that it can plan it, poison it or take it from a framework. Both
+/// passes write every element that they are given, and on a GPU neither waits.
+struct Operator {
+  Schema schema;
+
+  /// Gives placeholders for the results. Reads no element, so the arguments may be placeholders.
+  Results (*infer)(const Arguments& arguments);
+  /// Checks what only the elements can tell, such as offsets, and on a GPU waits to read them.
+  /// Null if there is nothing to check. Skipping it is safe for memory.
+  void (*validate)(const Stream& stream, const Arguments& arguments) = nullptr;
+  void (*forward)(const Stream& stream, const Arguments& arguments, const Results& results);
+
+  /// The arguments that have a gradient.
+  std::vector<std::string> differentiable = {};
+  /// Writes those of them that are in `gradients`, given the gradient of output 0. Null if there
+  /// are none.
+  void (*backward)(const Stream& stream, const Arguments& arguments, const Results& results,
+                   const Tensor& output_gradient, const Gradients& gradients) = nullptr;
+
+  /// True if it only moves data, and so has no rounding error.
+  bool exact = false;
+};
+
+SERRA_API std::span<const Operator> operators();
+/// Throws an ArgumentError that lists the operators if there is none of this name.
+SERRA_API const Operator& find_operator(std::string_view name);
+
+} // namespace serra
