@@ -1,0 +1,44 @@
+// Every golden case of every operator in the registry, through the command line.
+
+#include "serra/ops/registry.h"
+#include "tests/tools/command.h"
+
+namespace serra::test {
+namespace {
+
+/// The extra options of each way in which a case is run.
+std::vector<std::vector<std::string>> variants(const Operator& op, const TensorFile& file) {
+  const auto exact = file.metadata.find("half_exact");
+  if (exact == file.metadata.end() || exact->second != "true")
+    return {{}};
+  std::vector<std::vector<std::string>> all{{"--dtype", "f16"}, {"--dtype", "bf16"}, {}};
+  if (op.schema.find("allow_tf32")) {
+    all.back() = {"--set", "allow_tf32=false"};
+    all.push_back({"--set", "allow_tf32=true"});
+  }
+  return all;
+}
+
+} // namespace
+
+DEVICE_TEST_CASE("the golden cases pass", "[golden]") {
+  int runs = 0;
+  for (const auto& entry :
+       std::filesystem::recursive_directory_iterator(beside_test("../share/serra/golden"))) {
+    const std::filesystem::path& path = entry.path();
+    const auto op = std::ranges::find(operators(), path.parent_path().filename().string(),
+                                      [](const Operator& each) { return each.schema.name(); });
+    if (path.extension() != ".safetensors" || op == operators().end())
+      continue;
+    for (std::vector<std::string> options : variants(*op, load_safetensors(path))) {
+      options.insert(options.begin(), {"run", path, "--check", "--device", to_string(device)});
+      const Outcome outcome = run_serra(options);
+      CAPTURE(options, outcome.out, outcome.err);
+      CHECK(outcome.status == 0);
+      ++runs;
+    }
+  }
+  CHECK(runs > 0);
+}
+
+} // namespace serra::test

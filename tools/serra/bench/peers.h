@@ -1,0 +1,32 @@
+// The Python process that runs the peers. It idles except when asked for a turn, so that Serra and
+// the peers can alternate on the same cores. peers.py describes the messages.
+#pragma once
+
+#include "serra/runtime/safetensors.h"
+#include "tools/serra/bench/report.h"
+
+#include <memory>
+
+namespace serra::cli {
+
+class Peers {
+public:
+  /// Starts the script in `python`. An interpreter that cannot run it is an ArgumentError.
+  Peers(const std::string& python, Device device);
+  ~Peers();
+
+  const std::string& versions() const;
+  /// Hands over a case that also holds `rows` and their `expected` values, and has each form that
+  /// applies run it once. Returns them with their errors, or with why they did not run.
+  std::vector<Contestant> load(const TensorFile& file);
+  /// The median milliseconds of `calls` calls of a form.
+  double time(const std::string& name, int calls);
+  /// The FLOP a second of a large cuBLAS product in the dtype of the loaded case.
+  double measure_matmul_rate();
+
+private:
+  struct Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+} // namespace serra::cli

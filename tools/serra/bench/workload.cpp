@@ -1,0 +1,120 @@
+#include "tools/serra/bench/workload.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+namespace serra::cli {
+namespace {
+
+struct Recipe {
+  std::string_view name;
+  std::int64_t (*length)(Random&, std::int64_t most);
+  std::int64_t max_length;
+  std::int64_t width;
+  /// Each head is a segment of its own.
+  int heads;
+  int cpu_batch;
+  int gpu_batch;
+};
+
+std::int64_t any_length(Random& random, std::int64_t most) {
+  return random.between(0, most);
+}
+
+std::int64_t skewed_length(Random& random, std::int64_t most) {
+  return std::min<std::int64_t>(std::llround(48 * std::exp(1.3 * random.normal())), most);
+}
+
+std::int64_t long_length(Random& random, std::int64_t most) {
+  return random.between(most - most / 10, most);
+}
+
+constexpr Recipe recipes[] = {
+    {"short", any_length, 128, 64, 1, 1024, 16384},
+    {"uniform", any_length, 1024, 128, 1, 128, 1024},
+    {"skewed", skewed_length, 4096, 64, 1, 512, 8192},
+    {"long", long_length, 8192, 128, 4, 0, 64},
+};
+
+constexpr std::int64_t small_length = 96;
+constexpr int small_segments = 4;
+
+template <class T>
+void fill(const Tensor& tensor, Random& random) {
+  std::generate_n(static_cast<T*>(tensor.data()), tensor.numel(),
+                  [&] { return T(static_cast<float>(2 * random.uniform() - 1)); });
+}
+
+} // namespace
+
+const std::vector<std::string>& Workload::jagged_names() {
+  static const std::vector<std::string> names = [] {
+    std::vector<std::string> all;
+    for (const Recipe& recipe : recipes)
+      all.emplace_back(recipe.name);
+    return all;
+  }();
+  return names;
+}
+
+const std::vector<std::string>& Workload::dense_names() {
+  static const std::vector<std::string> names{"square"};
+  return names;
+}
+
+std::optional<Workload> Workload::make(std::string_view name, Scale scale) {
+  const Recipe* recipe = std::ranges::find(recipes, name, &Recipe::name);
+  if (recipe == std::end(recipes)) {
+    const std::int64_t side = scale == Scale::gpu   ? 8192
+                              : scale == Scale::cpu ? 2048
+                                                    : small_length;
+    return Workload{std::string(name), {0, side}, side, side};
+  }
+  const int batch = scale == Scale::gpu   ? recipe->gpu_batch
+                    : scale == Scale::cpu ? recipe->cpu_batch
+                                          : small_segments / recipe->heads;
+  if (batch == 0)
+    return std::nullopt;
+  Workload workload{std::string(name),
+                    {0},
+                    scale == Scale::small ? small_length : recipe->max_length,
+                    recipe->width};
+  Random random(1);
+  for (int item = 0; item < batch; ++item) {
+    const std::int64_t length = recipe->length(random, workload.max_length);
+    for (int head = 0; head < recipe->heads; ++head)
+      workload.offsets.push_back(workload.rows() + length);
+  }
+  return workload;
+}
+
+std::pair<std::int64_t, std::int64_t> Workload::segment_of(std::int64_t row) const {
+  const auto end = std::ranges::upper_bound(offsets, row);
+  return {end[-1], end[0]};
+}
+
+double Random::uniform() {
+  // SplitMix64.
+  std::uint64_t bits = state_ += 0x9e3779b97f4a7c15;
+  bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
+  bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
+  return static_cast<double>((bits ^ (bits >> 31)) >> 11) * 0x1p-53;
+}
+
+std::int64_t Random::between(std::int64_t low, std::int64_t high) {
+  return low + static_cast<std::int64_t>(uniform() * static_cast<double>(high - low + 1));
+}
+
+double Random::normal() {
+  const double radius = std::sqrt(-2 * std::log(1 - uniform()));
+  return radius * std::cos(2 * std::numbers::pi * uniform());
+}
+
+Tensor Random::tensor(DType dtype, const Dims& shape) {
+  Tensor result = Tensor::empty(Device::cpu(), dtype, shape);
+  (dtype == DType::f16 ? fill<f16> : dtype == DType::bf16 ? fill<bf16> : fill<f32>)(result, *this);
+  return result;
+}
+
+} // namespace serra::cli

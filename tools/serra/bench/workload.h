@@ -1,0 +1,48 @@
+// The sizes that benchmarks run at, and their seeded random inputs.
+#pragma once
+
+#include "serra/runtime/tensor.h"
+
+#include <optional>
+
+namespace serra::cli {
+
+enum class Scale : std::uint8_t { small, cpu, gpu };
+
+/// A batch of segments. A dense workload is one segment.
+struct Workload {
+  /// The names, in the order that they run.
+  static const std::vector<std::string>& jagged_names();
+  static const std::vector<std::string>& dense_names();
+  /// Nothing if it is not run at this scale.
+  static std::optional<Workload> make(std::string_view name, Scale scale);
+
+  std::int64_t rows() const { return offsets.back(); }
+  std::int64_t segments() const { return std::ssize(offsets) - 1; }
+  /// The first row of the segment that holds `row`, and the row after its last.
+  std::pair<std::int64_t, std::int64_t> segment_of(std::int64_t row) const;
+
+  std::string name;
+  std::vector<std::int64_t> offsets;
+  std::int64_t max_length;
+  std::int64_t width;
+};
+
+/// The same numbers on every machine, which the standard's distributions do not promise.
+class Random {
+public:
+  explicit Random(std::uint64_t seed) : state_(seed) {}
+
+  /// On [0, 1).
+  double uniform();
+  /// From `low` to `high`, both included.
+  std::int64_t between(std::int64_t low, std::int64_t high);
+  double normal();
+  /// On the host, with elements uniform on [-1, 1] in a floating `dtype`.
+  Tensor tensor(DType dtype, const Dims& shape);
+
+private:
+  std::uint64_t state_;
+};
+
+} // namespace serra::cli

@@ -1,0 +1,126 @@
+// serra profile: what a case's kernels do in the simulator, by source line, and what they occupy.
+
+#include "serra/runtime/profile.h"
+
+#include "runtime/lib/fail.h"
+#include "serra/jit/control.h"
+#include "tools/serra/call.h"
+#include "tools/serra/commands.h"
+#include "tools/serra/json.h"
+#include "tools/serra/occupancy.h"
+#include "tools/serra/table.h"
+
+namespace serra::cli {
+namespace {
+
+struct Counter {
+  const char* key;
+  const char* heading;
+  std::uint64_t WorkCounts::* member;
+};
+
+constexpr Counter counters[] = {
+    {"warp_instructions", "warp instr.", &WorkCounts::warp_instructions},
+    {"tensor_core_instructions", "tensor core", &WorkCounts::tensor_core_instructions},
+    {"global_sectors", "sectors", &WorkCounts::global_sectors},
+    {"minimum_global_sectors", "minimum", &WorkCounts::minimum_global_sectors},
+    {"bank_conflicts", "bank conflicts", &WorkCounts::bank_conflicts},
+};
+
+Json with_counts(Json entry, const WorkCounts& counts) {
+  for (const Counter& counter : counters)
+    entry[counter.key] = counts.*counter.member;
+  return entry;
+}
+
+Json describe_resources(const CompiledKernel& kernel, Device device) {
+  Json entry{{"threads", kernel.threads}, {"shared_bytes", kernel.shared_bytes}};
+  // With no NVRTC there is no cubin to ask.
+  if (kernel.registers == 0)
+    return entry;
+  const Occupancy fit =
+      occupancy(device.compute_capability(), kernel.threads, kernel.registers, kernel.shared_bytes);
+  entry["registers"] = kernel.registers;
+  entry["spill_bytes"] = kernel.spill_bytes;
+  entry["programs_per_sm"] = fit.programs;
+  entry["occupancy"] = fit.fraction;
+  entry["limited_by"] = fit.limited_by;
+  return entry;
+}
+
+Json describe(const KernelProfile& profile, Device device) {
+  // The simulator counts by name, so a kernel's specialisations share their counts.
+  Json entry{{"name", profile.entry}, {"launches", profile.launches}, {"builds", Json::array()}};
+  for (const CompiledKernel& kernel : compiled_kernels()) {
+    if (kernel.entry != profile.entry)
+      continue;
+    entry["name"] = kernel.name;
+    entry["builds"].push_back(describe_resources(kernel, device));
+  }
+  entry["total"] = with_counts({}, profile.total);
+  entry["lines"] = Json::array();
+  for (const auto& [file, line, counts] : profile.lines)
+    entry["lines"].push_back(with_counts({{"file", file}, {"line", line}}, counts));
+  return entry;
+}
+
+Row row_of(std::string label, const Json& counts) {
+  Row row{std::move(label)};
+  for (const Counter& counter : counters)
+    row.push_back(counts[counter.key].dump());
+  return row;
+}
+
+void print_build(const Json& build) {
+  fmt::print("  {} threads, {} bytes of shared memory", build["threads"].dump(),
+             build["shared_bytes"].dump());
+  if (build.contains("registers"))
+    fmt::print(", {} registers, {} bytes spilled\n"
+               "  occupancy {:.0f}%: {} programs on a multiprocessor, limited by {}",
+               build["registers"].dump(), build["spill_bytes"].dump(),
+               100 * build["occupancy"].get<double>(), build["programs_per_sm"].dump(),
+               build["limited_by"].get<std::string>());
+  fmt::print("\n");
+}
+
+void print_kernel(const Json& kernel) {
+  fmt::print("\n{}, launches: {}\n", kernel["name"].get<std::string>(), kernel["launches"].dump());
+  for (const Json& build : kernel["builds"])
+    print_build(build);
+  std::vector<Row> rows{{"line"}};
+  for (const Counter& counter : counters)
+    rows.front().emplace_back(counter.heading);
+  for (const Json& line : kernel["lines"]) {
+    const std::filesystem::path file = line["file"].get<std::string>();
+    const int number = line["line"];
+    rows.push_back(row_of(
+        number ? fmt::format("{}:{}", file.filename().string(), number) : "(no line)", line));
+  }
+  rows.push_back(row_of("total", kernel["total"]));
+  print_table(rows);
+}
+
+} // namespace
+
+ExitStatus profile(const ProfileOptions& options) {
+  const Stream stream = Stream::create(options.device);
+  const Case input = Case::load(stream, options.input);
+  const Call call(stream, input);
+  call.forward_and_backward();
+  stream.synchronize();
+
+  const std::string arch = options.device == Device::sim("sm_80") ? "sm_80" : "sm_90a";
+  Json kernels = Json::array();
+  for (const KernelProfile& kernel : simulator_profile())
+    kernels.push_back(describe(kernel, options.device));
+  if (options.json) {
+    print_json({{"op", input.op.schema.name()}, {"arch", arch}, {"kernels", kernels}});
+    return success;
+  }
+  fmt::print("{} on a simulated {}: counts, not times\n", input.op.schema.name(), arch);
+  for (const Json& kernel : kernels)
+    print_kernel(kernel);
+  return success;
+}
+
+} // namespace serra::cli
