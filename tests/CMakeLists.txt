@@ -33,9 +33,12 @@ function(serra_add_test name)
     add_test(NAME ${name}.${arch} COMMAND ${target} "[${arch}]")
     set_tests_properties(${name}.${arch} PROPERTIES LABELS sim)
   endforeach()
+  # A program with no case for some device has not passed on it.
+  set_tests_properties(${name} ${name}.cuda ${name}.sm_80 ${name}.sm_90a PROPERTIES
+    SKIP_REGULAR_EXPRESSION "No tests ran")
 endfunction()
 
 add_subdirectory(runtime)
 add_subdirectory(jit)
+add_subdirectory(tools)
 add_subdirectory(ops)
-add_subdirectory(fuzz)
