@@ -12,12 +12,17 @@ struct State {
   JitStatistics statistics;
 };
 
-/// Calls `use` under the lock. The state is never destroyed, as kernels may run during exit.
+/// Never destroyed, as kernels may run during exit.
+State& process_state() {
+  static auto* state = new State;
+  return *state;
+}
+
+/// Calls `use` under the lock.
 template <class Use>
 auto with_state(Use use) {
-  static auto* state = new State;
-  std::scoped_lock lock(state->mutex);
-  return use(*state);
+  std::scoped_lock lock(process_state().mutex);
+  return use(process_state());
 }
 
 thread_local bool precompiling = false;
