@@ -100,7 +100,7 @@ LinearLayout DotShape::lhsLayout(const LinearLayout& result, bool transposed) co
     if (bytes == 2)
       layout.slots.insert(layout.slots.begin() + 2, 8);
   }
-  complete(layout, k - 1);
+  complete(layout, heldDepth() - 1);
   return transposed ? layout.transpose({m, k}, {1, 0}) : layout;
 }
 
@@ -112,7 +112,7 @@ LinearLayout DotShape::rhsLayout(const LinearLayout& result, bool transposed) co
     if (bytes == 2)
       layout.slots.insert(layout.slots.begin() + 1, 8 * n);
   }
-  complete(layout, (k - 1) * n);
+  complete(layout, (heldDepth() - 1) * n);
   return transposed ? layout.transpose({k, n}, {1, 0}) : layout;
 }
 

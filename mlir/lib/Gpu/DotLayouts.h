@@ -20,6 +20,8 @@ struct DotShape {
 
   /// How far along k one instruction goes.
   unsigned depth() const;
+  /// How much of k an operand's layout covers. The scalar unit loops over the rest.
+  unsigned heldDepth() const { return unit == MmaUnit::Scalar ? depth() : k; }
 
   /// With `wholeRows`, warps divide the rows before the columns, so that a result can be reduced
   /// along its rows, or be the next left operand, without leaving its warp.
