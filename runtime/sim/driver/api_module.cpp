@@ -33,6 +33,7 @@ void collect_globals(const ptx::Block& block, std::vector<const ptx::Variable*>&
 /// Allocates and initialises the `.global` and `.const` variables, wherever they are declared.
 Globals define_globals(State& s, const ptx::Module& syntax, Module& module) {
   std::vector<const ptx::Variable*> variables;
+  variables.reserve(syntax.variables.size());
   for (const ptx::Variable& variable : syntax.variables)
     variables.push_back(&variable);
   for (const ptx::Function& function : syntax.functions)

@@ -26,7 +26,7 @@ void compare(Decoder& d, Slot out, Slot a, Slot b, unsigned holds) {
       d, out, {a, b},
       [lt = when(less), eq = when(equal), gt = when(greater), other = when(unordered)](T x, T y) {
         const u32 ordered = (x < y ? lt : 0) | (x == y ? eq : 0) | (x > y ? gt : 0);
-        return x == x && y == y ? ordered : other;
+        return std::is_floating_point_v<T> && std::isunordered(x, y) ? other : ordered;
       });
 }
 

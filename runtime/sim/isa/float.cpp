@@ -154,7 +154,7 @@ void extremum(Decoder& d) {
     const T tie = std::bit_cast<T>(greater ? x & y : x | y);
     const T ordered = a == b ? tie : (a > b) == greater ? a : b;
     const T when_b_is_nan = keep_nan ? b : a;
-    return a != a ? (keep_nan ? a : b) : b != b ? when_b_is_nan : ordered;
+    return std::isnan(a) ? (keep_nan ? a : b) : std::isnan(b) ? when_b_is_nan : ordered;
   });
 }
 

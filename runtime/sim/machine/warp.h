@@ -5,6 +5,7 @@
 #include "runtime/sim/machine/async_work.h"
 #include "runtime/sim/machine/program.h"
 
+#include <cmath>
 #include <concepts>
 #include <type_traits>
 
@@ -67,7 +68,7 @@ public:
         low[lane] = static_cast<uint32_t>(std::bit_cast<uint64_t>(value));
         high[lane] = std::bit_cast<uint64_t>(value) >> 32;
       } else if constexpr (std::is_same_v<T, float>) {
-        low[lane] = value == value ? std::bit_cast<uint32_t>(value) : 0x7FFFFFFFU;
+        low[lane] = std::isnan(value) ? 0x7FFFFFFFU : std::bit_cast<uint32_t>(value);
       } else if constexpr (std::is_same_v<T, bool>) {
         low[lane] = -uint32_t{value};
       } else {

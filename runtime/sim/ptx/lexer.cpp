@@ -116,4 +116,18 @@ std::vector<Token> tokenize(std::string_view text) {
   return tokens;
 }
 
+std::string unescape(std::string_view text) {
+  std::string bytes;
+  for (size_t at = 0; at < text.size();) {
+    const bool escaped = text[at] == '\\' && at + 1 < text.size();
+    at += escaped;
+    unsigned code = 0;
+    size_t digits = 0;
+    for (; escaped && digits < 3 && at < text.size() && is_digit(text[at]); ++digits)
+      code = 8 * code + (text[at++] - '0');
+    bytes += digits ? static_cast<char>(code) : text[at++];
+  }
+  return bytes;
+}
+
 } // namespace serra::sim::ptx

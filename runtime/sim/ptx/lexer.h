@@ -1,6 +1,7 @@
 // Splits PTX text into tokens.
 #pragma once
 
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -17,5 +18,8 @@ struct Token {
 
 /// The tokens point into `text`, and the last is always `end`.
 std::vector<Token> tokenize(std::string_view text);
+
+/// The bytes that a string token stands for. Compilers write those outside ASCII in octal.
+std::string unescape(std::string_view text);
 
 } // namespace serra::sim::ptx

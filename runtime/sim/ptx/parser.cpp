@@ -155,9 +155,9 @@ private:
   bool debug_directive() {
     if (directive("file")) {
       std::string& path = module_.files[integer()];
-      path = expect(string, "a file name");
+      path = unescape(expect(string, "a file name"));
       if (peek().kind == string)
-        path.append("/").append(expect(string, "a file name"));
+        path.append("/").append(unescape(expect(string, "a file name")));
       while (accept(','))
         integer();
     } else if (directive("loc")) {
@@ -215,8 +215,8 @@ private:
         pointee = true;
       } else if (pointee && space_named(peek().text)) {
         ++at_;
-      } else if (!type && (type = type_named(peek().text))) {
-        ++at_;
+      } else if (!type && type_named(peek().text)) {
+        type = type_named(tokens_[at_++].text);
       } else {
         unexpected("a scalar type or a name");
       }

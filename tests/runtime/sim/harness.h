@@ -61,7 +61,8 @@ public:
   template <class... Args>
   CUresult launch(const Shape& shape, const Args&... args) const {
     const CUdeviceptr null = 0;
-    std::array<const void*, sizeof...(Args) + 2> parameters{&args..., &null, &null};
+    std::array<const void*, sizeof...(Args) + 2> parameters{static_cast<const void*>(&args)...,
+                                                            &null, &null};
     return cuLaunchKernel(function, shape.grid[0], shape.grid[1], shape.grid[2], shape.threads, 1,
                           1, shape.shared_bytes, shape.stream,
                           const_cast<void**>(parameters.data()), nullptr);

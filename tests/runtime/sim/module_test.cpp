@@ -58,8 +58,8 @@ TEST_CASE("a predicated call runs only in its lanes") {
     .param .b32 in; .param .b32 out; st.param.b32 [in], %t; st.param.b32 [out], 9;
     setp.ne.u32 %p0, %t, 2; @%p0 call (out), triple, (in); ld.param.b32 %r0, [out]; })",
                 R"(.func (.param .b32 y) triple(.param .b32 x) {
-    .reg .b32 %r<1>; ld.param.b32 %r0, [x]; mul.lo.u32 %r0, %r0, 3; st.param.b32 [y], %r0; ret; })") ==
-        Words{0, 3, 9, 9});
+    .reg .b32 %r<1>; ld.param.b32 %r0, [x]; mul.lo.u32 %r0, %r0, 3; st.param.b32 [y], %r0;
+    ret; })") == Words{0, 3, 9, 9});
 }
 
 TEST_CASE("the host can reach a module's variables by name") {
@@ -163,13 +163,20 @@ TEST_CASE("instruction forms are listed, and compared with the calibrated ones")
 }
 
 TEST_CASE("the fixtures cover the tensor cores in every type") {
-  for (const std::string type : {"f16", "bf16", "tf32"}) {
-    const std::string tail = (type == "tf32" ? "k8" : "k16");
-    const std::string types = ".f32." + type + "." + type;
-    CHECK(
-        calibrated_forms().contains("mma.sync.aligned.m16n8" + tail + ".row.col" + types + ".f32"));
-    CHECK(calibrated_forms().contains("wgmma.mma_async.sync.aligned.m64nN" + tail + types));
-  }
+  const std::string type = GENERATE("f16", "bf16", "tf32");
+  const std::string depth = type == "tf32" ? "k8" : "k16";
+  const std::string types = ".f32." + type + "." + type;
+  CHECK(
+      calibrated_forms().contains("mma.sync.aligned.m16n8" + depth + ".row.col" + types + ".f32"));
+  CHECK(calibrated_forms().contains("wgmma.mma_async.sync.aligned.m64nN" + depth + types));
+}
+
+TEST_CASE("a report spells a file's name without its escapes") {
+  const Gpu gpu;
+  const Kernel kernel(
+      module_with(".loc 2 5 1\ntrap;", "sm_80", R"(.file 2 "caf\303\251 \"1\".cpp")"));
+  CHECK(kernel.run({}, CUdeviceptr{}) == CUDA_ERROR_LAUNCH_FAILED);
+  CHECK_THAT(last_fault(), says("at caf\303\251 \"1\".cpp:5"));
 }
 
 } // namespace

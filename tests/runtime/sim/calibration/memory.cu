@@ -39,15 +39,12 @@ extern "C" __global__ void plain(const char* in, char* out) {
   reverse_all(in, out, tile);
 }
 
-// The compiler cannot tell which spaces these point to.
-__device__ __noinline__ void reverse_opaque(const char* const* in, char* const* rest) {
-  reverse_all(in[0], rest[0], rest[1]);
-}
-
 extern "C" __global__ void generic(const char* in, char* out) {
   extern __shared__ __align__(16) char dynamic[];
-  char* const rest[] = {out, dynamic};
-  reverse_opaque(&in, rest);
+  char* tile = dynamic;
+  // After this the compiler cannot tell which spaces they point to.
+  asm volatile("" : "+l"(in), "+l"(out), "+l"(tile));
+  reverse_all(in, out, tile);
 }
 
 // The same by predicated instructions, which skip every third thread's element.

@@ -191,8 +191,10 @@ __device__ __noinline__ unsigned collatz_steps(unsigned long long n) {
 // The lanes leave the loop at different times, some for good, and the rest meet in a vote.
 extern "C" __global__ void diverge(unsigned* out, unsigned n) {
   const unsigned t = threadIdx.x;
-  if (t >= n)
+  if (t > n)
     return;
+  if (t == n)
+    asm volatile("exit;");
   const unsigned steps = t % 2 ? collatz_steps(t + 1) : collatz_steps(3 * t + 1);
   out[t] = steps + 1000 * __popc(__ballot_sync(whole_warp, steps > 20));
 }
