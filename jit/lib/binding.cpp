@@ -116,6 +116,13 @@ private:
     if (offsets.rank() != 1 || offsets.numel() == 0 ||
         (offsets.dtype() != DType::i32 && offsets.dtype() != DType::i64))
       refuse("offsets must be i32 or i64 of shape [B + 1], got {}", to_string(offsets));
+    if (!device_ || !device_->is_cpu())
+      return;
+    try {
+      validate_offsets(*device_, jagged);
+    } catch (const ArgumentError& error) {
+      refuse("{}", error.what());
+    }
   }
 
   Binding& binding_;

@@ -4,9 +4,11 @@
 
 #include "jit/lib/binary_cache.h"
 #include "jit/lib/host_code.h"
+#include "jit/lib/parameter_table.h"
 #include "runtime/cuda/function.h"
 #include "runtime/lib/fail.h"
 #include "serra/mlir/Dialect/LinearLayout.h"
+#include "serra/mlir/Target/Ptx.h"
 
 #include <atomic>
 #include <mutex>
@@ -15,10 +17,8 @@ namespace serra {
 namespace {
 
 using jit::Binding;
+using mlir::tile::kMaxGpuParameters;
 using GridSize = std::array<std::int32_t, 3>;
-
-/// CUDA passes at most 4 KB of parameters to a kernel for sm_80.
-constexpr std::size_t max_gpu_slots = 500;
 
 /// A binary that one device has loaded.
 class Variant {
@@ -40,6 +40,12 @@ public:
   void launch(const Stream& stream, GridSize grid, Binding& binding,
               const std::string& name) const {
     if (gpu_) {
+      Tensor table;
+      if (binding.slots.size() > kMaxGpuParameters) {
+        table = jit::write_table(stream, std::span(binding.slots).subspan(kMaxGpuParameters));
+        binding.slots.truncate(kMaxGpuParameters);
+        binding.slots.push_back(reinterpret_cast<std::uintptr_t>(table.data()));
+      }
       llvm::SmallVector<void*, 64> parameters;
       for (std::uint64_t& slot : binding.slots)
         parameters.push_back(&slot);
@@ -83,9 +89,8 @@ public:
     if (const Variant* known = find())
       return *known;
 
-    if (!device.is_cpu() && binding.slots.size() > max_gpu_slots)
-      fail("kernel '{}' needs {} words of parameters, and a GPU takes {}", signature.name,
-           binding.slots.size(), max_gpu_slots);
+    if (!device.is_cpu() && binding.slots.size() > kMaxGpuParameters)
+      jit::precompile_table_writer(device);
     std::unique_ptr<jit::TracedKernel> traced = trace(options, arguments);
     auto added =
         std::make_unique<Variant>(binding, device, *traced, jit::find_or_compile(*traced, device));

@@ -1,0 +1,2 @@
+file(GLOB tests CONFIGURE_DEPENDS *_test.cpp)
+serra_add_test(dsl DEVICES SOURCES ${tests})

@@ -1,13 +1,20 @@
-add_executable(serra-fuzz
-  arithmetic.cpp array.cpp control.cpp generator.cpp main.cpp memory.cpp program.cpp structure.cpp
-  ../support/process.cpp)
+add_library(serra_fuzz_programs STATIC
+  arithmetic.cpp array.cpp control.cpp generator.cpp memory.cpp program.cpp structure.cpp)
+serra_configure(serra_fuzz_programs)
+target_compile_options(serra_fuzz_programs PRIVATE -O0)
+set_source_files_properties(array.cpp PROPERTIES COMPILE_OPTIONS -O2)
+target_link_libraries(serra_fuzz_programs PUBLIC serra serra_fmt)
+
+add_executable(serra-fuzz main.cpp ../support/process.cpp)
 serra_configure(serra-fuzz)
 target_compile_options(serra-fuzz PRIVATE -O0)
-set_source_files_properties(array.cpp PROPERTIES COMPILE_OPTIONS -O2)
-target_link_libraries(serra-fuzz PRIVATE serra serra_fmt)
+target_link_libraries(serra-fuzz PRIVATE serra_fuzz_programs)
 
 add_test(NAME fuzz COMMAND serra-fuzz --count 50)
 # The vector width, and how 16-bit floats convert, depend on the processor's features.
-add_test(NAME fuzz.baseline COMMAND serra-fuzz --seed 50 --count 25 --device cpu --cpu-features +sse2)
+add_test(NAME fuzz.baseline
+  COMMAND serra-fuzz --seed 50 --count 25 --device cpu --cpu-features +sse2)
 add_test(NAME fuzz.cuda COMMAND serra-fuzz --seed 100 --count 100 --device cuda)
 set_tests_properties(fuzz.cuda PROPERTIES LABELS cuda SKIP_RETURN_CODE 77)
+
+serra_add_test(coverage SOURCES coverage_test.cpp LIBRARIES serra_fuzz_programs serra_sim_fixtures)

@@ -3,6 +3,7 @@
 #include "mlir/lib/Gpu/ThreadLowering.h"
 #include "serra/mlir/Analysis/Flow.h"
 #include "serra/mlir/Passes.h"
+#include "serra/mlir/Target/Ptx.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -90,20 +91,30 @@ Values emitAsm(Emitter& b, StringRef text, StringRef constraints, TypeRange resu
 
 void ThreadLowering::run() {
   // Narrow scalars travel in 32 bits, so that a parameter has one of two sizes.
-  SmallVector<Type> parameters;
-  for (Type type : kernel.getArgumentTypes()) {
-    bool isWide = isa<PointerType>(type) || type.isInteger(64);
-    parameters.push_back(isWide ? lowerType(type) : b.getI32Type());
-  }
+  auto passedType = [&](Type type) {
+    return isa<PointerType>(type) || type.isInteger(64) ? lowerType(type) : b.getI32Type();
+  };
+  SmallVector<Type> parameters =
+      llvm::map_to_vector(kernel.getArgumentTypes().take_front(kMaxGpuParameters), passedType);
+  if (kernel.getNumArguments() > kMaxGpuParameters)
+    parameters.push_back(b.pointerType(kGlobalSpace));
   parameters.append(kGridParameters, b.getI32Type());
   function = startFunction(parameters);
   function->setAttr(NVVM::NVVMDialect::getKernelFuncAttrName(), b.getUnitAttr());
   int32_t threads = numWarps(kernel) * kWarpSize;
   function->setAttr(NVVM::NVVMDialect::getMaxntidAttrName(), b.getDenseI32ArrayAttr({threads}));
 
-  for (auto [argument, parameter] : llvm::zip(kernel.getArguments(), function.getArguments()))
-    setScalar(argument, argument.getType().isIntOrFloat() ? fromBits(parameter, argument.getType())
-                                                          : parameter);
+  auto passed = [&](unsigned number, Type type) -> Value {
+    if (number < kMaxGpuParameters)
+      return function.getArgument(number);
+    Value table = function.getArgument(kMaxGpuParameters);
+    return b.load(type, b.advance(table, b.getI64Type(), b.i64(number - kMaxGpuParameters)), 8);
+  };
+  for (BlockArgument argument : kernel.getArguments()) {
+    Type type = argument.getType();
+    Value bits = passed(argument.getArgNumber(), passedType(type));
+    setScalar(argument, type.isIntOrFloat() ? fromBits(bits, type) : bits);
+  }
   thread = NVVM::ThreadIdXOp::create(b, b.getI32Type());
   finishFunction();
 }

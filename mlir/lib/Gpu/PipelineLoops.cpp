@@ -61,10 +61,11 @@ public:
       if (isa<AsyncCommitOp, AsyncWaitOp>(op))
         op.erase();
     emitPrologue();
+    awaited.append(buffers);
     Value stage = addStageCounter();
 
     b.setInsertionPointAfterValue(stage);
-    AsyncWaitOp::create(b, buffers, stages - 2);
+    AsyncWaitOp::create(b, awaited, stages - 2);
     Value previous = b.select(b.isZero(stage), b.i32(stages - 1), b.add(stage, -1));
     emitCopies(b.add(loop.getInductionVar(), b.mul(loop.getStep(), stages - 1)), previous);
     for (AsyncCopyOp copy : copies)
@@ -78,15 +79,15 @@ public:
 
     // The empty copies still write zeros, which must land before their bytes are reused.
     b.setInsertionPointAfter(loop);
-    AsyncWaitOp::create(b, buffers, 0);
+    AsyncWaitOp::create(b, awaited, 0);
   }
 
 private:
   void emitPrologue() {
-    // Start before the wait for what the loop keeps, so that all of it is in flight together.
+    // What the loop keeps is copied earlier, so the loop's own waits can stand in for its wait.
     if (auto wait = dyn_cast_if_present<AsyncWaitOp>(loop->getPrevNode())) {
-      wait.setPending(wait.getPending() + stages - 1);
-      b.setInsertionPoint(wait);
+      awaited = wait.getBuffers();
+      wait.erase();
     }
     for (AsyncCopyOp copy : copies) {
       SharedType one = copy.getBuffer().getType();
@@ -143,6 +144,7 @@ private:
   unsigned stages;
   Emitter b;
   Values buffers;
+  Values awaited;
 };
 
 struct PipelineLoops : impl::PipelineLoopsBase<PipelineLoops> {

@@ -17,7 +17,7 @@ namespace serra {
 template <class T = void>
 struct Dense : View {};
 
-/// From a JaggedTensor.
+/// From a JaggedTensor. A launch on the CPU validates its offsets.
 template <class T = void>
 struct Jagged : JaggedView {};
 

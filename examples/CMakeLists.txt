@@ -1,0 +1,16 @@
+# Each lesson is a program that checks its own result. It runs on the device that it is given.
+file(GLOB lessons CONFIGURE_DEPENDS *.cpp)
+foreach(source IN LISTS lessons)
+  cmake_path(GET source STEM lesson)
+  add_executable(${lesson} ${source})
+  serra_configure(${lesson})
+  target_compile_options(${lesson} PRIVATE -O0)
+  target_link_libraries(${lesson} PRIVATE serra::serra)
+  foreach(device cpu sim)
+    add_test(NAME ${lesson}.${device} COMMAND ${lesson} ${device})
+    set_tests_properties(${lesson}.${device} PROPERTIES
+      ENVIRONMENT SERRA_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
+  endforeach()
+endforeach()
+
+serra_add_lit_test(06_pass_pipeline ${CMAKE_CURRENT_SOURCE_DIR})

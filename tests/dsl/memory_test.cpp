@@ -1,0 +1,103 @@
+#include "tests/dsl/run.h"
+
+#include <algorithm>
+
+using namespace serra;
+using namespace serra::test;
+
+DEVICE_TEST_CASE("a load fills what lies outside its view, on every side", "[memory]") {
+  Tensor out = poisoned(stream, DType::f32, {4, 4});
+  Kernel("frame", [](const Dense<f32>& x, const Dense<f32>& y) {
+    store(y, {0, 0}, load(x, {-1, -1}, {4, 4}, 9));
+  }).launch(stream, 1, upload(stream, DType::f32, {2, 2}, {1, 2, 3, 4}), out);
+  CHECK(download(out) == Values{9, 9, 9, 9, 9, 1, 2, 9, 9, 3, 4, 9, 9, 9, 9, 9});
+}
+
+DEVICE_TEST_CASE("parts of views never reach outside the whole", "[memory]") {
+  Tensor out = poisoned(stream, DType::f32, {5, 2});
+  Kernel("parts", [](const Dense<f32>& x, const Dense<f32>& y) {
+    std::vector<View> parts = {x[1], x[2], x[-1], x.transpose()[2], x[0].slice(0, 2, 100)};
+    for (int i = 0; i < 5; ++i)
+      store(y[i], {0}, load(parts[i], {0}, {2}, -1));
+  }).launch(stream, 1, upload(stream, DType::f32, {2, 3}, iota(6)), out);
+  CHECK(download(out) == Values{3, 4, -1, -1, -1, -1, 2, 5, 2, -1});
+}
+
+DEVICE_TEST_CASE("addresses have 64 bits", "[memory]") {
+  // Only the pages that are touched take memory.
+  constexpr i64 row = 524288;
+  Tensor huge = Tensor::empty(stream, DType::i8, {row + 1, 4096});
+  Kernel("far", [](const Dense<i8>& x, const Scalar<i32>& at) {
+    store(x, {at, 0}, reshape(arange(4) + 1, {1, 4}));
+    store(x.data() + cast<i64>(at) * 4096 + 4 + arange(2), 7);
+  }).launch(stream, 1, huge, row);
+  CHECK(download(huge.select(0, row).slice(0, 0, 6)) == Values{1, 2, 3, 4, 7, 7});
+}
+
+DEVICE_TEST_CASE("offsets that only look aligned are read narrowly", "[memory]") {
+  Tensor out = poisoned(stream, DType::f32, {32, 16});
+  Kernel("rows", [](const Ptr<f32>& data, const Dense<f32>& y) {
+    Tile i = arange(32);
+    store(y, {0, 0}, load(data + expand_dims(i % (2 << (i / 16)), 1) + arange(16)));
+  }).launch(stream, 1, upload(stream, DType::f32, iota(19)), out);
+  Values expected;
+  for (int i = 0; i < 32; ++i)
+    std::ranges::copy(iota(16, i % (2 << (i / 16))), std::back_inserter(expected));
+  CHECK(download(out) == expected);
+}
+
+DEVICE_TEST_CASE("masked pointer accesses stop at the end of any length", "[memory]") {
+  Kernel twice("twice", [](const Ptr<f16>& x, const Ptr<f16>& y, const Scalar<i64>& n) {
+    Tile i = program_id(0) * 1024 + arange(1024);
+    store(y + i, load(x + i, i < n) * 2, i < n);
+  });
+  for (i64 n : {1, 1021, 1024, 1027}) {
+    Tensor y = poisoned(stream, DType::f16, {n});
+    twice.launch(stream, ceil_div(n, 1024), upload(stream, DType::f16, iota(n)), y, n);
+    Values expected = iota(n);
+    std::ranges::for_each(expected, [](double& value) { value *= 2; });
+    CHECK(download(y) == expected);
+  }
+  if (!device.is_cpu()) {
+    CHECK_THAT(compiled_kernels().back().ptx, says("ld.global.v4.b32"));
+    CHECK_THAT(compiled_kernels().back().ptx, says("st.global.v4.b32"));
+  }
+}
+
+DEVICE_TEST_CASE("an atomic on one element happens once, and every thread sees it", "[memory]") {
+  Tensor counter = upload(stream, DType::i32, {1});
+  Tensor rows = Tensor::zeros(stream, DType::f32, {3, 256});
+  Kernel("claim", [](const Ptr<i32>& next, const Dense<f32>& out) {
+    Tile old = atomic_add(next + arange(1), 1);
+    store(out, {old, 0}, full({1, 256}, 1));
+  }).launch(stream, 1, counter, rows);
+  CHECK(download(counter) == Values{2});
+  for (int row = 0; row < 3; ++row)
+    CHECK(download(rows.select(0, row)) == Values(256, row == 1));
+}
+
+DEVICE_TEST_CASE("atomics from many programs all land", "[memory]") {
+  Kernel histogram("histogram", [](const Ptr<>& bins) { atomic_add(bins + arange(4) % 3, 1); });
+  for (DType dtype : {DType::i64, DType::f32, DType::f16, DType::bf16}) {
+    Tensor bins = Tensor::zeros(stream, dtype, {3});
+    histogram.launch(stream, 120, bins);
+    CHECK(download(bins) == Values{240, 120, 120});
+  }
+}
+
+DEVICE_TEST_CASE("the jagged grid covers each row once, with few programs", "[memory]") {
+  std::vector<i64> lengths = {0, 1, 7, 8, 9, 0, 0, 100, 3, 0};
+  Values expected;
+  for (std::size_t b = 0; b < lengths.size(); ++b)
+    expected.insert(expected.end(), lengths[b], static_cast<double>(b + 1));
+  expected.insert(expected.end(), 20, 11); // Rows past the last offset.
+  JaggedTensor x{Tensor::zeros(stream, DType::i32, {std::ssize(expected)}),
+                 offsets_of(stream, lengths, DType::i32)};
+  CHECK(jagged_grid(x, 8) == 148 / 8 + 11);
+  Kernel("owner", [](const Jagged<i32>& values) {
+    auto [segment, row] = values.tile(program_id(0), 8);
+    View rows = values[segment.whole()];
+    store(rows, {row}, load(rows, {row}, {8}) + segment.index() + 1);
+  }).launch(stream, jagged_grid(x, 8), x);
+  CHECK(download(x.values) == expected);
+}

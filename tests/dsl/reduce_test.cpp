@@ -1,0 +1,52 @@
+#include "tests/dsl/run.h"
+
+#include <cmath>
+
+using namespace serra;
+using namespace serra::test;
+
+DEVICE_TEST_CASE("threads that hold copies are counted once", "[reduce]") {
+  CHECK(result_of(stream, 1, [] { return max(reshape(arange(16), {16, 1}), 0); }) == Values{15});
+  // The value comes from memory, so that nothing is folded.
+  for (int first : {0, 1}) {
+    auto total = [&](const Tile& x) {
+      return broadcast(sum(sum(full({128, 128}, max(x)), first), 0), {256});
+    };
+    CHECK(applied(stream, {1.0 / 128}, DType::f32, DType::f32, total) == Values{128});
+  }
+}
+
+DEVICE_TEST_CASE("a running sum of bools counts", "[reduce]") {
+  CHECK(result_of(stream, 4, [] { return cumsum(full({4}, true), 0); }) == Values{1, 2, 3, 4});
+}
+
+DEVICE_TEST_CASE("sums of narrow types are wide", "[reduce]") {
+  CHECK(result_of(stream, 1, [] { return sum(full({1024}, 127, DType::i8)); }) == Values{130048});
+  CHECK(result_of(stream, 1, [] { return sum(cast<bf16>(arange(256))); }) == Values{32640});
+}
+
+DEVICE_TEST_CASE("extremes pass over NaN, and ties go to the first", "[reduce]") {
+  Values inputs = {NAN, 2, 7, NAN, 7, -3, -3};
+  auto first_of = [&](const std::function<Tile(const Tile&)>& reduction) {
+    return applied(stream, inputs, DType::f32, DType::f32, reduction).front();
+  };
+  CHECK(first_of([](const Tile& x) { return max(x, 0, keep_dims); }) == 7);
+  CHECK(first_of([](const Tile& x) { return argmax(x, 0, keep_dims); }) == 2);
+  CHECK(first_of([](const Tile& x) { return argmin(x, -1, keep_dims); }) == 5);
+}
+
+DEVICE_TEST_CASE("a joint scan solves a linear recurrence", "[reduce]") {
+  // y[i] = 2 y[i - 1] + 1, composed as affine maps.
+  auto compose = [](const Tiles& first, const Tiles& then) {
+    return Tiles{first[0] * then[0], first[1] * then[0] + then[1]};
+  };
+  CHECK(result_of(stream, 8, [&] { return scan({full({8}, 2), full({8}, 1)}, 0, compose)[1]; }) ==
+        Values{1, 3, 7, 15, 31, 63, 127, 255});
+}
+
+DEVICE_TEST_CASE("a product with one column and a deep sum", "[reduce]") {
+  auto product = [] {
+    return dot(full({2, 64}, 0.5, DType::bf16), cast<bf16>(reshape(arange(64), {64, 1})));
+  };
+  CHECK(result_of(stream, 2, product) == Values{1008, 1008});
+}

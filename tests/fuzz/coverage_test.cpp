@@ -1,0 +1,72 @@
+// The simulator is evidence only for instructions that it has run in other compilers' code.
+
+#include "tests/fuzz/program.h"
+#include "tests/runtime/sim/fixtures.h"
+#include "tests/support/catch.h"
+
+using namespace serra;
+
+TEST_CASE("every instruction form that the compiler emits is calibrated") {
+  std::set<std::string> emitted, missing;
+  auto collect = [&] {
+    for (const CompiledKernel& kernel : compiled_kernels()) {
+      emitted.merge(test::sim::forms_in(kernel.ptx));
+      missing.merge(test::sim::uncalibrated_forms(kernel.ptx));
+    }
+  };
+  // These use each of the lowering's own instructions, in each width that it has.
+  Kernel moves("moves", [](const Dense<>& x, const Dense<>& y) {
+    for (int size : {32, 64, 128, 256, 512}) {
+      Tile tile = load(x, {0, 0}, {4, size});
+      store(y, {0, 0}, transpose(tile));
+      store(y, {0, 0}, tile + max(tile, 1, keep_dims));
+    }
+  });
+  Kernel products("products", [](const Dense<>& x, const Dense<>& y) {
+    for (auto [n, k] : {std::pair{8, 16}, {16, 16}, {32, 64}}) {
+      Tile a = load(x, {0, 0}, {16, k});
+      store(y, {0, 0},
+            dot(a, load(x, {0, 0}, {k, n})) + dot(a, transpose(load(x, {0, 0}, {n, k}))));
+    }
+    store(y, {0, 0}, dot(load(x, {0, 0}, {16, 8}), transpose(load(x, {0, 0}, {8, 8}))));
+  });
+  Kernel updates("updates", [](const Ptr<>& x) {
+    Tile value = atomic_add(x, 1);
+    atomic_add(x, value);
+    if (is_integer(x.dtype()))
+      for (auto update : {atomic_min, atomic_max, atomic_and, atomic_or, atomic_xor})
+        update(x, update(x, value, true), true);
+    if (size_of(x.dtype()) >= 4)
+      atomic_exchange(x, atomic_cas(x, 0, value));
+    print("value", value);
+    device_assert(value == 0, "zero");
+  });
+  for (Device device : {Device::sim(0), Device::sim(1)}) {
+    for (DType dtype : {DType::i8, DType::i32, DType::i64, DType::f16, DType::bf16, DType::f32}) {
+      Tensor x = Tensor::placeholder(device, dtype, {64, 64});
+      if (dtype != DType::i8)
+        updates.precompile(device, x);
+      // Only atomics differ between the architectures.
+      if (device.index() > 0)
+        continue;
+      if (dtype != DType::i32 && dtype != DType::bf16)
+        moves.precompile(device, x, x);
+      if (is_floating(dtype))
+        products.precompile(device, {.allow_tf32 = true}, x, x);
+    }
+  }
+  collect();
+
+  // And these show what LLVM makes of everything else.
+  for (std::uint64_t seed = 1000; seed < 1030; ++seed) {
+    fuzz::Program program = fuzz::Program::generate(seed);
+    Kernel kernel = program.kernel();
+    kernel.precompile(Device::sim(static_cast<int>(seed % 2)), program.options,
+                      program.upload({}).views);
+    collect();
+  }
+  CAPTURE(emitted);
+  CHECK(emitted.size() > 100);
+  CHECK(missing ==
+        std::set<std::string>()); // NOLINT(readability-container-size-empty): shows them.
+}

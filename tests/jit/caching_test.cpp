@@ -1,0 +1,164 @@
+// When kernels are compiled, and when they come from memory or disk.
+
+#include "serra/serra.h"
+#include "tests/support/devices.h"
+#include "tests/support/process.h"
+#include "tests/support/tensors.h"
+
+#include <csignal>
+#include <future>
+#include <sys/resource.h>
+
+using namespace serra;
+using namespace serra::test;
+
+namespace {
+
+struct FreshCache {
+  TemporaryDirectory folder;
+  ScopedVariable variable{"SERRA_CACHE_DIR", folder.path().c_str()};
+};
+
+/// How many kernels a new process compiled; -1 if it failed.
+int probe(Device device) {
+  Outcome outcome = run_program({beside_test("serra-jit-probe"), to_string(device)});
+  return outcome.status == 0 ? std::stoi(outcome.out) : -1;
+}
+
+Kernel filler(double value) {
+  return {"fill", [value](const Dense<>& x) { store(x, {0}, full({4}, value)); }};
+}
+
+Values run(const Stream& stream, const Kernel& kernel, const LaunchOptions& options = {}) {
+  Tensor x = poisoned(stream, DType::f32, {4});
+  kernel.launch(stream, 1, options, x);
+  return download(x);
+}
+
+} // namespace
+
+DEVICE_TEST_CASE("a second process compiles nothing", "[caching]") {
+  FreshCache cache;
+  CHECK(probe(device) == 2);
+  CHECK(probe(device) == 0);
+}
+
+DEVICE_TEST_CASE("a damaged entry is compiled again", "[caching]") {
+  FreshCache cache;
+  REQUIRE(probe(device) == 2);
+  std::filesystem::path entry = cache.folder.files().front();
+  std::string altered = read_file(entry);
+  altered[altered.size() / 2] ^= 1;
+  for (const std::string& bytes : {altered, altered.substr(0, altered.size() / 2), std::string()}) {
+    write_file(entry, bytes);
+    CHECK(probe(device) == 1);
+  }
+  std::filesystem::remove(entry);
+  CHECK(probe(device) == 1);
+  CHECK(probe(device) == 0);
+}
+
+DEVICE_TEST_CASE("a cache that cannot be written costs only time", "[caching]") {
+  FreshCache cache;
+  write_file(cache.folder.path() / "file", "");
+  ScopedVariable beneath_a_file("SERRA_CACHE_DIR", (cache.folder.path() / "file/cache").c_str());
+  CHECK(probe(device) == 2);
+  CHECK(probe(device) == 2);
+}
+
+TEST_CASE("a full disk costs only time", "[caching]") {
+  FreshCache cache;
+  Child writer([] {
+    rlimit tiny{64, 64};
+    std::signal(SIGXFSZ, SIG_IGN);
+    return setrlimit(RLIMIT_FSIZE, &tiny) == 0 && run({}, filler(0.125)) == Values(4, 0.125);
+  });
+  CHECK(writer.succeeded());
+  CHECK(cache.folder.files().empty());
+}
+
+DEVICE_TEST_CASE("processes and threads fill one empty cache together", "[caching]") {
+  FreshCache cache;
+  std::vector<std::future<int>> processes(4);
+  for (std::future<int>& process : processes)
+    process = std::async(std::launch::async, probe, device);
+  for (std::future<int>& process : processes) {
+    int compiled = process.get();
+    CHECK((compiled >= 0 && compiled <= 2));
+  }
+  CHECK(cache.folder.files().size() == 2);
+  CHECK(probe(device) == 0);
+}
+
+DEVICE_TEST_CASE("kernels of one name differ by their constants and their options", "[caching]") {
+  FreshCache cache;
+  CHECK(run(stream, filler(1)) == Values(4, 1));
+  CHECK(run(stream, filler(2)) == Values(4, 2));
+  CHECK(cache.folder.files().size() == 2);
+
+  Kernel square("square", [](const Dense<f32>& x) {
+    Tile a = full({16, 16}, 1 + 0x1p-12);
+    store(x, {0}, max(dot(a, cast<f32>(expand_dims(arange(16), 1) == arange(16))), 0));
+  });
+  CHECK(run(stream, square) == Values(4, 1 + 0x1p-12));
+  CHECK(run(stream, square, {.allow_tf32 = true}) == Values(4, device.is_cpu() ? 1 + 0x1p-12 : 1));
+  CHECK(cache.folder.files().size() == 4);
+}
+
+DEVICE_TEST_CASE("a warm launch does not trace, and equal kernels share code", "[caching]") {
+  FreshCache cache;
+  JitStatistics before = jit_statistics();
+  {
+    Kernel kernel = filler(3);
+    run(stream, kernel);
+    run(stream, kernel);
+    CHECK(jit_statistics().traced == before.traced + 1);
+    run(stream, filler(3));
+    CHECK(jit_statistics().disk_hits == before.disk_hits);
+  }
+  run(stream, filler(3));
+  CHECK(jit_statistics().disk_hits == before.disk_hits + 1);
+  CHECK(jit_statistics().compiled == before.compiled + 1);
+}
+
+TEST_CASE("the CPU's features are part of the key", "[caching]") {
+  FreshCache cache;
+  run({}, filler(4));
+  set_cpu_features("+sse2");
+  CHECK(run({}, filler(4)) == Values(4, 4));
+  set_cpu_features("");
+  CHECK(cache.folder.files().size() == 2);
+}
+
+DEVICE_TEST_CASE("after precompiling, strict mode allows just what is ready", "[caching]") {
+  FreshCache cache;
+  Kernel kernel = filler(5);
+  kernel.precompile(device, Tensor::placeholder(device, DType::f32, {1000}));
+  precompile([&] {
+    jagged_softmax(stream,
+                   {Tensor::placeholder(device, DType::f32, {0, 4}),
+                    Tensor::placeholder(device, DType::i64, {1})},
+                   1);
+  });
+  set_strict_mode(true);
+  CHECK(run(stream, kernel) == Values(4, 5));
+  JaggedTensor x{Tensor::zeros(stream, DType::f32, {2, 4}), offsets_of(stream, {2})};
+  CHECK(download(jagged_softmax(stream, x, 7)) == Values(8, 0.5));
+  Tensor halves = Tensor::zeros(stream, DType::f16, {4});
+  CHECK_THROWS_WITH(kernel.launch(stream, 1, halves),
+                    says("strict mode forbids compiling kernel 'fill'"));
+  set_strict_mode(false);
+  kernel.launch(stream, 1, halves);
+  CHECK(download(halves) == Values(4, 5));
+}
+
+TEST_CASE("a forked child launches and compiles", "[caching]") {
+  Kernel kernel = filler(6);
+  Tensor x = Tensor::zeros({}, DType::f32, {4});
+  kernel.launch({}, 64, x);
+  Child child([&] {
+    kernel.launch({}, 64, x);
+    return run({}, filler(7)) == Values(4, 7);
+  });
+  CHECK(child.succeeded());
+}

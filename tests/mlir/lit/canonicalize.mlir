@@ -1,0 +1,32 @@
+// RUN: serra-opt %s --canonicalize | FileCheck %s
+
+// CHECK-LABEL: @column_major
+// CHECK: %[[T:.*]] = tile.load {{.*}} : tensor<8x4xf32>
+// CHECK: tile.transpose %[[T]] [1, 0]
+func.func @column_major(%p: !tile.ptr<f32>, %n: i64, %f: f32) -> tensor<4x8xf32> {
+  %one = arith.constant 1 : i64
+  %0 = tile.load %p[%n, %n] shape [%n, %n] strides [%one, %n] fill %f : tensor<4x8xf32>
+  return %0 : tensor<4x8xf32>
+}
+
+// CHECK-LABEL: @prefix_mask
+// CHECK: arith.cmpi slt, {{.*}} : tensor<8xi32>
+func.func @prefix_mask(%start: i64, %end: i64) -> tensor<8xi1> {
+  %i = tile.iota : tensor<8xi32>
+  %wide = arith.extsi %i : tensor<8xi32> to tensor<8xi64>
+  %s = tile.splat %start : tensor<8xi64>
+  %e = tile.splat %end : tensor<8xi64>
+  %at = arith.addi %s, %wide : tensor<8xi64>
+  %0 = arith.cmpi slt, %at, %e : tensor<8xi64>
+  return %0 : tensor<8xi1>
+}
+
+// CHECK-LABEL: @accumulate
+// CHECK-NEXT: tile.dot %arg0, %arg0, %arg1
+// CHECK-NEXT: return
+func.func @accumulate(%a: tensor<4x4xf32>, %c: tensor<4x4xf32>) -> tensor<4x4xf32> {
+  %zero = arith.constant dense<0.0> : tensor<4x4xf32>
+  %0 = tile.dot %a, %a, %zero : tensor<4x4xf32>, tensor<4x4xf32> -> tensor<4x4xf32>
+  %1 = arith.addf %c, %0 : tensor<4x4xf32>
+  return %1 : tensor<4x4xf32>
+}

@@ -1,0 +1,49 @@
+// RUN: serra-opt %s --tile-lower-to-vectors=features=+avx512f | FileCheck %s -DW=16
+// RUN: serra-opt %s --tile-lower-to-vectors=features=+avx | FileCheck %s -DW=8
+// RUN: serra-opt %s --tile-cpu-pipeline | FileCheck %s --check-prefix=LLVM
+
+// An elementwise chain is one loop, with no buffer.
+// CHECK-LABEL: llvm.func @fused
+// CHECK-NOT: tile.alloc
+// CHECK: scf.for
+// CHECK: math.exp {{.*}} : vector<[[W]]xf32>
+// CHECK-NOT: {{tile.alloc|scf.for}}
+// CHECK: llvm.return
+// LLVM-NOT: {{arith\.|math\.|scf\.|tensor<}}
+func.func @fused(%x: !tile.ptr<f32>, %y: !tile.ptr<f32>, %n: i64, %f: f32) {
+  %zero = arith.constant 0 : i64
+  %one = arith.constant 1 : i64
+  %0 = tile.load %x[%zero] shape [%n] strides [%one] fill %f : tensor<1024xf32>
+  %1 = math.exp %0 : tensor<1024xf32>
+  %2 = arith.mulf %1, %1 : tensor<1024xf32>
+  tile.store %y[%zero] shape [%n] strides [%one], %2 : tensor<1024xf32>
+  return
+}
+
+// A shift within one array must read everything before it writes.
+// CHECK-LABEL: llvm.func @shift
+// CHECK: tile.alloc 4096
+func.func @shift(%x: !tile.ptr<f32>, %n: i64, %f: f32) {
+  %zero = arith.constant 0 : i64
+  %one = arith.constant 1 : i64
+  %0 = tile.load %x[%zero] shape [%n] strides [%one] fill %f : tensor<1024xf32>
+  tile.store %x[%one] shape [%n] strides [%one], %0 : tensor<1024xf32>
+  return
+}
+
+// A product stops at the end of the rows that are stored, and of the depth that is not zero fill.
+// CHECK-LABEL: llvm.func @product
+// CHECK: tile.alloc 16384
+// CHECK: tile.alloc 16384
+// CHECK: scf.for {{.*}} to %{{[0-9]+}} step {{.*}} iter_args({{.*}}) -> (vector<[[W]]xf32>
+// CHECK: llvm.intr.fmuladd
+func.func @product(%x: !tile.ptr<f32>, %y: !tile.ptr<f32>, %n: i64) {
+  %i = arith.constant 0 : i64
+  %one = arith.constant 1 : i64
+  %f = arith.constant 0.0 : f32
+  %c = arith.constant dense<0.0> : tensor<64x64xf32>
+  %a = tile.load %x[%i, %i] shape [%n, %n] strides [%n, %one] fill %f : tensor<64x64xf32>
+  %0 = tile.dot %a, %a, %c : tensor<64x64xf32>, tensor<64x64xf32> -> tensor<64x64xf32>
+  tile.store %y[%i, %i] shape [%n, %n] strides [%n, %one], %0 : tensor<64x64xf32>
+  return
+}
