@@ -84,6 +84,7 @@ TEST_CASE("the ratio is to the fastest peer that is right", "[bench]") {
                  "--workload", "short", "--dtype", "f32", "--json", "--peers", script}));
   CHECK(records.at(0).at("peers") == "mock 1.0");
   const Json& contestants = records.at(1).at("contestants");
+  CHECK(records[1].contains("core_share"));
   CHECK(records[1].at("fastest_peer") == "good");
   CHECK(records[1].at("speedup") == 1000 / contestants.at(0).at("median_ms").get<double>());
   CHECK(contestants.at(1).at("turns_ms").size() == 3);

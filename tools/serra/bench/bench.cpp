@@ -135,6 +135,8 @@ public:
         take_turn(contestant);
     }
     measure_limit();
+    if (stream_.device().is_cpu())
+      result_.core_shares.push_back(measure_core_share());
   }
 
 private:

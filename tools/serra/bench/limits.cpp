@@ -4,7 +4,9 @@
 #include "tools/serra/timing.h"
 
 #include <algorithm>
+#include <chrono>
 #include <cstring>
+#include <ctime>
 #include <latch>
 #include <thread>
 
@@ -76,6 +78,21 @@ double multiply_add_widest() {
 double measure_fma_peak() {
   const double flop = multiply_add_widest() * cpu_threads();
   return flop / time_threads([](int, int) { multiply_add_widest(); }) * 1e3;
+}
+
+double measure_core_share() {
+  using Clock = std::chrono::steady_clock;
+  const auto start = Clock::now();
+  const std::clock_t used_before = std::clock();
+  std::vector<std::jthread> threads(cpu_threads());
+  for (std::jthread& thread : threads)
+    thread = std::jthread([&] {
+      while (Clock::now() - start < std::chrono::milliseconds(50))
+        continue;
+    });
+  threads.clear();
+  const double used = static_cast<double>(std::clock() - used_before) / CLOCKS_PER_SEC;
+  return used / (std::chrono::duration<double>(Clock::now() - start).count() * cpu_threads());
 }
 
 double measure_copy_bandwidth(const Stream& stream, std::size_t bytes) {

@@ -11,6 +11,8 @@ namespace serra::cli {
 namespace {
 
 constexpr double giga = 1e9;
+/// With less, peers whose threads spin at barriers slow down far more than Serra does.
+constexpr double least_fair_share = 0.8;
 
 double rate_of(const Measurement& measurement, const Contestant& contestant) {
   return measurement.work / median(contestant.milliseconds) * 1e3;
@@ -54,6 +56,8 @@ Json describe(const Measurement& measurement) {
     item["turns_ms"] = contestant.milliseconds;
     item["per_second"] = rate_of(measurement, contestant);
   }
+  if (!measurement.core_shares.empty())
+    entry["core_share"] = median(measurement.core_shares);
   if (measurement.limit > 0)
     entry["limit"] = {{"name", measurement.limit_name}, {"per_second", measurement.limit}};
   if (const Contestant* peer = fastest_peer(measurement)) {
@@ -101,6 +105,9 @@ void print_text(const Measurement& measurement) {
   if (const Contestant* peer = fastest_peer(measurement))
     fmt::print("  Serra is {:.2f}x as fast as the fastest peer, {}.\n",
                speedup_over(measurement, *peer), peer->name);
+  if (!measurement.core_shares.empty() && median(measurement.core_shares) < least_fair_share)
+    fmt::print("  Do not rely on these times: other work left only {:.0f}% of the cores free.\n",
+               100 * median(measurement.core_shares));
 }
 
 } // namespace

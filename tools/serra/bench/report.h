@@ -38,6 +38,8 @@ struct Measurement {
   /// The hardware's best rate in any round, in work a second; 0 if it was not measured.
   double limit = 0;
   std::string limit_name = {};
+  /// On a CPU, how much of the cores was free in each round.
+  std::vector<double> core_shares = {};
 };
 
 /// Prints as it goes, so that a run that is cut short keeps what it had.
