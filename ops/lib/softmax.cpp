@@ -1,48 +1,79 @@
-// Checks and launches the jagged softmax.
+// Checks and launches the softmaxes. Each shares its checks and its kernel with its gradient.
 
-#include "serra/ops/softmax.h"
-
-#include "ops/lib/call.h"
 #include "ops/lib/kernels/kernels.h"
+#include "ops/lib/lengths.h"
+#include "ops/lib/operators.h"
 #include "serra/dsl/math.h"
 
-namespace serra {
+#include <algorithm>
+
+namespace serra::ops {
 namespace {
 
-constexpr std::string_view name = "jagged_softmax";
+/// The forward pass over logits, or with a `grad` the backward pass over the forward one's output.
+struct Pass {
+  Pass(Call& call, const JaggedTensor& in, int rank, std::string_view offsets_name, i64 bound,
+       const Tensor* grad)
+      : inputs{in.values} {
+    const auto& [values, offsets] = in;
+    call.input({grad ? "z" : "x", values}, rank);
+    call.offsets({offsets_name, offsets}, values.size(0));
+    call.check_bound(bound);
+    if (rank == 1)
+      read_sides(call, {offsets_name, offsets});
+    if (grad) {
+      call.input({"grad", *grad}, values.dtype(), values.shape());
+      inputs.push_back(*grad);
+    }
+    out = {grad ? call.gradient({"x", values}) : call.output(values.dtype(), values.shape()),
+           offsets};
+  }
 
-void check_inputs(const ops::Call& call, const JaggedTensor& x, i64 max_length) {
-  call.check_matrices({{"x", x.values}});
-  call.check_bound(max_length);
-  call.check_offsets(x.offsets, x.values.size(0));
+  std::vector<Tensor> inputs;
+  JaggedTensor out;
+};
+
+Tensor down_rows(Call& call, const JaggedTensor& in, i64 bound, const Tensor* grad) {
+  auto [inputs, out] = Pass(call, in, 2, "x_offsets", bound, grad);
+  if (!call.writes(out.values))
+    return out.values;
+  // A CPU pays for the rows of a tile that a short segment lacks, so its tiles are low.
+  bool on_cpu = call.stream().device().is_cpu();
+  i64 width = out.values.size(1);
+  int columns = tile_size(width, 1, on_cpu ? 128 : 64);
+  int rows = on_cpu ? std::max(8, 64 / columns) : 2048 / columns;
+  softmax_kernel().launch(call.stream(), {out.offsets.size(0), ceil_div(width, columns)}, inputs,
+                          out, bound, rows, columns);
+  return out.values;
 }
 
-void launch(const Stream& stream, const Tensor& out, const JaggedTensor& x, i64 max_length) {
-  // A CPU pays for the rows of a tile that a short segment lacks, so its tiles are low.
-  bool on_cpu = stream.device().is_cpu();
-  int columns = ops::tile_size(out.size(1), 1, on_cpu ? 128 : 64);
-  int rows = on_cpu ? std::max(8, 64 / columns) : 2048 / columns;
-  Grid grid(out.size(0) == 0 ? 0 : x.offsets.size(0), ceil_div(out.size(1), columns));
-  ops::softmax_kernel().launch(stream, grid, x, out, max_length, rows, columns);
+Tensor within_blocks(Call& call, const JaggedTensor& in, i64 bound, bool down_columns,
+                     const Tensor* grad) {
+  auto [inputs, out] = Pass(call, in, 1, "offsets_total", bound, grad);
+  int rows = call.stream().device().is_cpu() ? 8 : 16;
+  if (call.writes(out.values))
+    block_softmax_kernel().launch(call.stream(), block_grid(out), inputs, out, bound,
+                                  down_columns ? 0 : 1, rows, 64);
+  return out.values;
 }
 
 } // namespace
 
-Tensor jagged_softmax(const Stream& stream, const JaggedTensor& x, i64 max_length) {
-  ops::Call call(name, stream);
-  check_inputs(call, x, max_length);
-  Tensor out = call.new_output(x.values.dtype(), x.values.shape());
-  launch(stream, out, x, max_length);
-  return out;
+Tensor jagged_softmax(Call& call, const JaggedTensor& x, i64 bound) {
+  return down_rows(call, x, bound, nullptr);
 }
 
-void jagged_softmax_into(const Stream& stream, const Tensor& out, const JaggedTensor& x,
-                         i64 max_length) {
-  ops::Call call(name, stream);
-  check_inputs(call, x, max_length);
-  call.check_output(out, x.values.dtype(), x.values.shape(),
-                    {{"x", x.values}, {"offsets", x.offsets}});
-  launch(stream, out, x, max_length);
+Tensor jagged_softmax_backward(Call& call, const Tensor& grad, const JaggedTensor& z, i64 bound) {
+  return down_rows(call, z, bound, &grad);
 }
 
-} // namespace serra
+Tensor jagged2_softmax(Call& call, const JaggedTensor& x, i64 bound, bool transpose) {
+  return within_blocks(call, x, bound, transpose, nullptr);
+}
+
+Tensor jagged2_softmax_backward(Call& call, const Tensor& grad, const JaggedTensor& z, i64 bound,
+                                bool transpose) {
+  return within_blocks(call, z, bound, transpose, &grad);
+}
+
+} // namespace serra::ops

@@ -6,3 +6,7 @@ serra_add_test(ops DEVICES
   SOURCES attention_test.cpp matmul_test.cpp offsets_test.cpp softmax_test.cpp
   LIBRARIES serra_test_reference)
 serra_add_test(registry SOURCES registry_test.cpp LIBRARIES serra_test_devices)
+serra_add_test(jagged DEVICES
+  SOURCES arguments_test.cpp attempt.cpp jagged_test.cpp padding_test.cpp problems.cpp
+    typed_test.cpp
+  LIBRARIES serra_test_reference)

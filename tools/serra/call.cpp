@@ -16,7 +16,7 @@ Tensor poisoned_like(const Stream& stream, const Tensor& model) {
 } // namespace
 
 Call::Call(const Stream& stream, const Case& input) : stream_(stream), input_(input) {
-  const Results shapes = input.op.infer(input.arguments);
+  const Results shapes = input.op.shapes(stream, input.arguments);
   for (const Tensor& output : shapes.outputs)
     results_.outputs.push_back(poisoned_like(stream, output));
   if (!input.output_gradient.defined())

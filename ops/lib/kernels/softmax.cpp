@@ -1,12 +1,12 @@
-// For each segment, clipped to N rows:
+// Along one axis of each segment's matrix, clipped to N:
 //
-//     Z[:, d] = softmax(X[:, d])
+//     Z = softmax(X)        dX = Z ⊙ (G − Σ Z ⊙ G)
 //
-// A program takes BD columns of one segment. It finds their maxima and sums in one pass down the
-// rows, and writes the results in a second.
+// A program takes a strip of the lines that are normalised. It sums along them in one pass, and
+// writes the results in a second, so a line may be of any length.
 
+#include "ops/lib/kernels/blocks.h"
 #include "ops/lib/kernels/kernels.h"
-#include "serra/dsl/control.h"
 #include "serra/dsl/math.h"
 #include "serra/dsl/reduce.h"
 #include "serra/dsl/shape.h"
@@ -14,36 +14,89 @@
 namespace serra::ops {
 namespace {
 
-void softmax(const Jagged<>& in, const Dense<>& out, const Scalar<i64>& bound, Const<int> BM,
-             Const<int> BD) {
-  Segment segment = in.locate(program_id(0));
-  Segment live = segment.clip(bound);
-  View x = in[live], z = out[live];
-  Tile column = program_id(1) * BD;
+/// Neighbouring lines of a matrix, which run along `axis`, and the tiles that they are walked in.
+struct Strip {
+  Range steps(const View& matrix) const { return range(0, matrix.size(axis), tile[axis]); }
+  Tile row(const Tile& step) const { return axis == 0 ? step : first_line; }
+  Tile column(const Tile& step) const { return axis == 0 ? first_line : step; }
 
-  // A finite start keeps a block of -inf logits from making -inf - -inf.
-  Tile peak = full({BD}, lowest<f32>);
-  Tile total = zeros<f32>({BD});
-  for (Tile row : range(0, x.rows(), BM)) {
-    Tile logits = cast<f32>(load(x, {row, column}, {BM, BD}, -inf<f32>));
-    Tile next = maximum(peak, max(logits, 0));
-    total = total * exp(peak - next) + sum(exp(logits - next), 0);
+  Tile read(const View& matrix, const Tile& step, const Operand& fill = 0) const {
+    return cast<f32>(load(matrix, {row(step), column(step)}, tile, fill));
+  }
+  /// Writes the whole strip of `out`: `value` in the corner that `live` spans, and 0 outside it.
+  void write(const View& out, const View& live,
+             const std::function<Tile(const Tile& step)>& value) const {
+    for (Tile step : steps(out))
+      store_clipped(out, row(step), column(step), value(step), live.size(0), live.size(1));
+  }
+  /// One number for each line.
+  Tile start(const Operand& value) const {
+    return full(axis == 0 ? Shape{1, tile[1]} : Shape{tile[0], 1}, value, DType::f32);
+  }
+
+  int axis;
+  Tile first_line;
+  Shape tile;
+};
+
+void normalise(const Strip& strip, const View& x, const View& out) {
+  // A finite start keeps a tile of -inf logits from making -inf - -inf.
+  Tile peak = strip.start(lowest<f32>);
+  Tile total = strip.start(0);
+  for (Tile step : strip.steps(x)) {
+    Tile logits = strip.read(x, step, -inf<f32>);
+    Tile next = maximum(peak, max(logits, strip.axis, keep_dims));
+    total = total * exp(peak - next) + sum(exp(logits - next), strip.axis, keep_dims);
     peak = next;
   }
   Tile scale = 1 / total;
-  for (Tile row : range(0, x.rows(), BM))
-    store(z, {row, column}, exp(load(x, {row, column}, {BM, BD}) - peak) * scale);
+  strip.write(out, x, [&](const Tile& step) { return exp(strip.read(x, step) - peak) * scale; });
+}
 
-  View all = out[segment.whole()];
-  for (Tile row : range(x.rows(), all.rows(), BM))
-    store(all, {row, column}, zeros({BM, BD}, out.dtype()));
+void differentiate(const Strip& strip, const View& z, const View& g, const View& out) {
+  Tile mean = strip.start(0);
+  for (Tile step : strip.steps(z))
+    mean += sum(strip.read(z, step) * strip.read(g, step), strip.axis, keep_dims);
+  strip.write(out, z,
+              [&](const Tile& step) { return strip.read(z, step) * (strip.read(g, step) - mean); });
+}
+
+/// `live` gives the part of an input that takes part.
+void either_pass(const Strip& strip, const std::vector<View>& inputs, const View& out,
+                 const std::function<View(const View&)>& live) {
+  View first = live(inputs[0]);
+  if (inputs.size() == 1)
+    normalise(strip, first, out);
+  else
+    differentiate(strip, first, live(inputs[1]), out);
+}
+
+void softmax(const DenseList<>& inputs, const Jagged<>& out, const Scalar<i64>& bound,
+             Const<int> BM, Const<int> BD) {
+  Segment segment = out.locate(program_id(0));
+  Strip strip{0, program_id(1) * BD, {BM, BD}};
+  either_pass(strip, inputs, out[segment.whole()],
+              [&](const View& input) { return input[segment.clip(bound)]; });
+}
+
+void block_softmax(const DenseList<>& inputs, const Jagged<>& out, const Scalar<i64>& bound,
+                   Const<int> axis, Const<int> BM, Const<int> BN) {
+  BlockProgram program(out);
+  View z = as_square(out.values(), program.segment());
+  int lines = axis == 0 ? BN : BM;
+  for (Tile number : program.share(ceil_div(z.rows(), lines)))
+    either_pass({axis, maximum(number, 0) * lines, {BM, BN}}, inputs, z, [&](const View& input) {
+      return corner(as_square(input, program.segment()), bound, bound);
+    });
 }
 
 } // namespace
 
 const Kernel& softmax_kernel() {
-  static const auto* kernel = new Kernel("jagged_softmax", softmax);
-  return *kernel;
+  return lasting_kernel<softmax>("jagged_softmax");
+}
+const Kernel& block_softmax_kernel() {
+  return lasting_kernel<block_softmax>("jagged2_softmax");
 }
 
 } // namespace serra::ops

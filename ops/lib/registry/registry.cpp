@@ -2,10 +2,9 @@
 
 #include "serra/ops/registry.h"
 
+#include "ops/lib/registry/entry.h"
 #include "runtime/lib/fail.h"
 #include "serra/ops/attention.h"
-#include "serra/ops/matmul.h"
-#include "serra/ops/softmax.h"
 #include "serra/runtime/jagged.h"
 
 namespace serra {
@@ -18,21 +17,6 @@ Results shaped_like(const Tensor& tensor) {
 void validate_jagged(const Stream& stream, const Arguments& in, std::string_view values,
                      std::string_view offsets) {
   validate_offsets(stream, JaggedTensor{in.tensor(values), in.tensor(offsets)}, offsets);
-}
-
-Operator softmax_operator() {
-  return {
-      .schema = Schema("sll_jagged_softmax(Tensor x, Tensor x_offsets, int max_seq_len, "
-                       "bool use_fbgemm_kernel=True) -> Tensor"),
-      .infer = [](const Arguments& in) { return shaped_like(in.tensor("x")); },
-      .validate = [](const Stream& stream,
-                     const Arguments& in) { validate_jagged(stream, in, "x", "x_offsets"); },
-      .forward =
-          [](const Stream& stream, const Arguments& in, const Results& out) {
-            jagged_softmax_into(stream, out.outputs.at(0), {in.tensor("x"), in.tensor("x_offsets")},
-                                in.integer("max_seq_len"));
-          },
-  };
 }
 
 Operator attention_operator() {
@@ -53,30 +37,17 @@ Operator attention_operator() {
   };
 }
 
-Operator matmul_operator() {
-  return {
-      .schema = Schema("matmul(Tensor a, Tensor b, bool allow_tf32=False) -> Tensor"),
-      .infer = [](const Arguments& in) -> Results {
-        const Tensor a = in.tensor("a");
-        const Tensor b = in.tensor("b");
-        if (a.rank() != 2 || b.rank() != 2)
-          fail("matmul: a and b must be of rank 2, but are {} and {}", to_string(a), to_string(b));
-        return {{Tensor::placeholder(a.device(), a.dtype(), {a.size(0), b.size(1)})}};
-      },
-      .forward =
-          [](const Stream& stream, const Arguments& in, const Results& out) {
-            matmul_into(stream, out.outputs.at(0), in.tensor("a"), in.tensor("b"),
-                        in.boolean("allow_tf32"));
-          },
-  };
+std::vector<Operator> all_entries() {
+  std::vector<Operator> entries = ops::jagged_entries();
+  entries.push_back(attention_operator());
+  return entries;
 }
 
 } // namespace
 
 std::span<const Operator> operators() {
   // Never destroyed, so that the destructors of globals may still call operators.
-  static const auto& table =
-      *new std::vector{matmul_operator(), attention_operator(), softmax_operator()};
+  static const auto& table = *new std::vector(all_entries());
   return table;
 }
 

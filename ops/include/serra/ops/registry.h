@@ -23,10 +23,19 @@ using Gradients = std::map<std::string, Tensor>;
 /// The caller owns all memory, so that it can plan it, poison it or take it from a framework. Both
 /// passes write every element that they are given, and on a GPU neither waits.
 struct Operator {
+  /// Placeholders for the results with their true sizes, whichever function knows them.
+  Results shapes(const Stream& stream, const Arguments& arguments) const {
+    return measure ? measure(stream, arguments) : infer(arguments);
+  }
+
   Schema schema;
 
   /// Gives placeholders for the results. Reads no element, so the arguments may be placeholders.
   Results (*infer)(const Arguments& arguments);
+  /// Null unless output 0 has as many rows as some offsets end at, which no shape tells. Then
+  /// `infer` gives it none, this reads the number, waiting on a GPU, and `forward` takes an output
+  /// of at least that many.
+  Results (*measure)(const Stream& stream, const Arguments& arguments) = nullptr;
   /// Checks what only the elements can tell, such as offsets, and on a GPU waits to read them.
   /// Null if there is nothing to check. Skipping it is safe for memory.
   void (*validate)(const Stream& stream, const Arguments& arguments) = nullptr;
