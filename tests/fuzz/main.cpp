@@ -18,6 +18,7 @@ struct Options {
   std::uint64_t count = 100;
   std::vector<std::string> devices = {"cpu", "sim"};
   std::string cpu_features;
+  bool skip_verifier = false;
   std::filesystem::path reproducers = ".";
   std::filesystem::path dump;
 };
@@ -96,7 +97,7 @@ int run(const Options& options) {
   }
   const test::TemporaryDirectory cache;
   setenv("SERRA_CACHE_DIR", cache.path().c_str(), 1);
-  set_verify_passes(true);
+  set_verify_passes(!options.skip_verifier);
   set_cpu_features(options.cpu_features);
   set_dump_directory(options.dump);
   std::uint64_t end = options.first + options.count;
@@ -122,6 +123,7 @@ int main(int argc, char** argv) {
   app.add_option("--cpu-features", options.cpu_features, "Use only these, such as +avx,+avx2,+fma");
   app.add_option("--reproducers", options.reproducers, "Where to write a failed program's IR");
   app.add_option("--dump", options.dump, "Where to write every stage of every program");
+  app.add_flag("--skip-verifier", options.skip_verifier, "Do not check the IR after each pass");
   CLI11_PARSE(app, argc, argv);
   return serra::fuzz::run(options);
 }

@@ -111,5 +111,5 @@ TEST_CASE("a bad launch names the kernel, the argument and the cause", "[kernel]
   CHECK_THROWS_WITH(k.launch(cpu, 1, {.stages = 0}, x, 1), says("stages must be 1 to 8"));
   Tensor decreasing = upload(cpu, DType::i32, {0, 2, 1});
   CHECK_THROWS_WITH(k.launch(cpu, 1, JaggedTensor{values, decreasing}, 1),
-                    says("argument 0: offsets[2]"));
+                    says("argument 0: offsets must never decrease"));
 }

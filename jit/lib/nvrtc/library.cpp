@@ -62,6 +62,8 @@ Nvrtc::Nvrtc(const std::string& file) {
 
 const Nvrtc* Nvrtc::find() {
   static const Nvrtc* const found = []() -> const Nvrtc* {
+    if (secure_getenv("SERRA_NO_NVRTC"))
+      return nullptr;
     for (int major = newest_loadable_major(); major >= oldest_major; --major) {
       for (const fs::path& folder : search_path()) {
         try {
