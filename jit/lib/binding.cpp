@@ -2,6 +2,7 @@
 
 #include "runtime/lib/fail.h"
 
+#include <algorithm>
 #include <bit>
 
 namespace serra::jit {
@@ -146,6 +147,11 @@ TensorClass TensorClass::of(const Tensor& tensor) {
     result.unit_strides |= (tensor.strides()[axis] == 1) << axis;
     result.aligned_strides |= is_aligned(tensor.strides()[axis]) << axis;
   }
+  // Packed rows of such a width are misaligned whatever the outer strides are, and those may be
+  // multiples of a number of rows.
+  if (result.rank > 2 && !result.width_aligned && tensor.strides()[result.rank - 1] == 1 &&
+      std::ranges::count(tensor.strides(), tensor.shape()[result.rank - 1]) > 0)
+    result.aligned_strides = 0;
   return result;
 }
 
