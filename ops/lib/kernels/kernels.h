@@ -14,10 +14,6 @@ const Kernel& lasting_kernel(const char* name, SourceLocation where = SourceLoca
   return *kernel;
 }
 
-/// (q, k, v, out, bound, use_mask, BM, BN, BD, wide), over (jagged_grid(q, BM), ceil(D / BD)).
-/// `wide` says that D may exceed BD.
-const Kernel& attention_kernel();
-
 /// A kernel that writes a run of blocks has one program for this many of their elements, so its
 /// grid follows their true sizes, though the host knows only their total.
 inline constexpr i64 block_share = 4096;

@@ -1,9 +1,35 @@
-// Attention within the segments of jagged data.
+// Attention within the segments of jagged data. Each operator's `*_problem` has its gradients.
 #pragma once
 
+#include "serra/ops/attention_problem.h"
 #include "serra/runtime/jagged.h"
 
+#include <optional>
+
 namespace serra {
+
+struct AttentionOptions {
+  /// Hides the keys after each query. A segment's last query is level with its last key.
+  bool causal = false;
+  /// Multiplies the scores; 1 / √D if absent.
+  std::optional<double> scale;
+  /// Hides the keys that are this far from level with a query, or further. At least 1.
+  std::optional<i64> window;
+  bool allow_tf32 = false;
+};
+
+/// `softmax(scale Q Kᵀ) V` for each segment and head, with q of [Sq, Hq, D] and k and v of
+/// [Sk, Hk, D]. Each run of Hq / Hk query heads shares a key head. A query that sees no key
+/// gives 0, and so does a row past the last offset.
+SERRA_API Tensor jagged_attention(const Stream& stream, const JaggedTensor& q,
+                                  const JaggedTensor& k, const Tensor& v,
+                                  const AttentionOptions& options = {});
+SERRA_API void jagged_attention_into(const Stream& stream, const Tensor& out, const JaggedTensor& q,
+                                     const JaggedTensor& k, const Tensor& v,
+                                     const AttentionOptions& options = {});
+SERRA_API AttentionProblem jagged_attention_problem(const JaggedTensor& q, const JaggedTensor& k,
+                                                    const Tensor& v,
+                                                    const AttentionOptions& options = {});
 
 /// FBGEMM's `sll_jagged_flash_attention_basic`, for q, k and v of [S, D]. Within the first
 /// `max_length` rows of each segment it is `softmax(Q Kᵀ) V / max_length`; all other rows are 0.
@@ -18,5 +44,33 @@ SERRA_API void jagged_flash_attention_basic_into(const Stream& stream, const Ten
                                                  const Tensor& q, const Tensor& k, const Tensor& v,
                                                  const Tensor& offsets, i64 max_length,
                                                  bool use_mask = false, bool allow_tf32 = true);
+SERRA_API AttentionProblem jagged_flash_attention_basic_problem(
+    const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& offsets, i64 max_length,
+    bool use_mask = false, bool allow_tf32 = true);
+
+/// FBGEMM's `sll_multi_head_jagged_flash_attention`: the operator above, with no mask, on each head
+/// of q, k and v of [H, S, D].
+SERRA_API Tensor multi_head_jagged_flash_attention(const Stream& stream, const Tensor& q,
+                                                   const Tensor& k, const Tensor& v,
+                                                   const Tensor& offsets, i64 max_length,
+                                                   bool allow_tf32 = true);
+SERRA_API AttentionProblem multi_head_jagged_flash_attention_problem(
+    const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& offsets, i64 max_length,
+    bool allow_tf32 = true);
+
+/// FBGEMM's `sll_jagged_dense_flash_attention`, for q and v of [S, D], k of [B, D, T] and a bias of
+/// [B, R, T] with R >= `max_length`. It gives [B, T, D]: `softmax(Q k[b] + bias[b])ᵀ V`.
+///
+/// The names mislead: the columns of k are the queries, and the softmax runs down the first
+/// `max_length` rows of each segment of q. Nothing is scaled, and an empty segment gives 0.
+SERRA_API Tensor jagged_dense_flash_attention(const Stream& stream, const Tensor& q,
+                                              const Tensor& k, const Tensor& v, const Tensor& bias,
+                                              const Tensor& offsets, i64 max_length,
+                                              bool allow_tf32 = true);
+SERRA_API AttentionProblem jagged_dense_flash_attention_problem(const Tensor& q, const Tensor& k,
+                                                                const Tensor& v, const Tensor& bias,
+                                                                const Tensor& offsets,
+                                                                i64 max_length,
+                                                                bool allow_tf32 = true);
 
 } // namespace serra

@@ -1,0 +1,28 @@
+// The tile sizes of the attention kernels.
+
+#include "ops/lib/attention/plan.h"
+
+namespace serra::ops {
+
+AttentionTiles forward_tiles(Device device, DType dtype, i64 width) {
+  // Each block of keys is transposed once for a block of queries, so the CPU takes many queries.
+  if (device.is_cpu())
+    return {128, 64, tile_size(width, 16, 256)};
+  // These keep the accumulators in registers, and the buffers within 99 KB of shared memory.
+  int columns = tile_size(width, 16, 128);
+  if (dtype == DType::f32)
+    return {64, 32, columns};
+  return {128, 64, columns, columns > 64 ? 8 : 4};
+}
+
+AttentionTiles backward_tiles(Device device, DType dtype, i64 width) {
+  if (device.is_cpu())
+    return {128, 64, tile_size(width, 16, 256)};
+  // A program holds twice the operands and accumulators that it does going forward.
+  int columns = tile_size(width, 16, 128);
+  if (dtype == DType::f32)
+    return {columns > 64 ? 32 : 64, 32, columns};
+  return {64, 32, columns, columns > 64 ? 8 : 4};
+}
+
+} // namespace serra::ops

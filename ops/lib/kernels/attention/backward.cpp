@@ -1,0 +1,99 @@
+// With the forward pass's S = scale Q Kᵀ, P and Z, and G the gradient of Z:
+//
+//     U = C ⊙ G Vᵀ        delta = divisor · rowsum(G ⊙ Z), which is rowsum(P ⊙ U)
+//     E = P ⊙ (U - delta)        or, with no softmax, U
+//     F = E ⊙ f'(S)
+//     divisor · (dQ, dK, dV, dbias) = (scale F K, scale Fᵀ Q, (C ⊙ P)ᵀ G, E)
+//
+// P = exp(f(S) - log-sum-exp) is computed again a tile at a time. Exchanging Q with K and G with V
+// transposes S and U, so one loop serves two launches: by query for dQ, and by key for dK and dV.
+// Each sum then has one owner, which needs no atomics and fixes its order. Dividing last keeps
+// small weights from vanishing in 16 bits.
+
+#include "ops/lib/kernels/attention/program.h"
+
+namespace serra::ops {
+namespace {
+
+/// The delta of the program's queries, which it also leaves for the launch by key.
+Tile find_delta(const AttentionInputs& in, const Walk& walk) {
+  View g = walk.queries.live(*in.out_gradient, walk.head);
+  View z = walk.queries.live(in.out, walk.head);
+  Tile delta = zeros<f32>({in.BM});
+  for (Tile d : range(0, z.size(1), in.BD))
+    delta += sum(cast<f32>(load(g, {walk.row, d}, {in.BM, in.BD})) *
+                     load(z, {walk.row, d}, {in.BM, in.BD}),
+                 1);
+  delta = walk.pad(delta * in.divisor, 0);
+  walk.once([&] { store(walk.queries.statistic(*in.delta, walk.head), {walk.row}, delta); });
+  return delta;
+}
+
+/// Adds what one query head gives to the gradient of the program's rows, and of its values.
+void accumulate(const AttentionInputs& in, const Walk& walk, const Tile& head, const Strip& own,
+                const Strip& own_values, Tile& d_own, Tile& d_values) {
+  const int BN = in.BN, BD = in.BD;
+  const AttentionRule& rule = in.rule;
+  View other = in.by_key ? walk.queries.live(in.q.values(), head)
+                         : walk.keys.live(in.k.values(), head / walk.group);
+  View other_values = in.by_key ? walk.queries.live(*in.out_gradient, head)
+                                : walk.keys.live(in.v, head / walk.group);
+  auto read = [&](const View& flat, const Tile& first, int count) {
+    return walk.per_query(load(walk.queries.statistic(flat, head), {first}, {count}));
+  };
+
+  Tile log_sum_exp, delta;
+  if (rule.softmax && !in.by_key) {
+    log_sum_exp = read(*in.log_sum_exp, walk.row, in.BM);
+    delta = walk.per_query(find_delta(in, walk));
+  }
+  for (Tile step : walk.steps()) {
+    ScoreSite at = walk.site(step, head);
+    Tile scores = scaled(in, own.times(other, step));
+    Tile weights = logits_of(rule, scores, at);
+    Tile d_logits = kept(rule, own_values.times(other_values, step), at);
+    if (rule.softmax) {
+      weights = exp(weights - (in.by_key ? read(*in.log_sum_exp, step, BN) : log_sum_exp));
+      d_logits = weights * (d_logits - (in.by_key ? read(*in.delta, step, BN) : delta));
+    }
+    Tile d_scores = rule.logit ? d_logits * rule.derivative(scores, at) : d_logits;
+
+    auto add = [&](Tile& gradient, const Tile& factor, const View& rows) {
+      gradient = dot(cast(walk.hide(factor, step, 0), rows.dtype()),
+                     load(rows, {step, walk.column}, {BN, BD}), gradient);
+    };
+    if (in.value_gradient)
+      add(d_values, kept(rule, weights, at), other_values);
+    add(d_own, d_scores, other);
+    if (in.bias_gradient)
+      walk.once([&] {
+        store((*in.bias_gradient)[walk.segment][head], {walk.row, step},
+              walk.pad(walk.hide(d_logits, step, 0) * (1.0 / in.divisor), 0));
+      });
+  }
+}
+
+} // namespace
+
+void attention_backward(const AttentionInputs& in) {
+  Walk walk(in);
+  const Side& side = in.by_key ? walk.keys : walk.queries;
+  Strip own(in, side.live((in.by_key ? in.k : in.q).values(), walk.head), walk.row);
+  Strip own_values(in, side.live(in.by_key ? in.v : *in.out_gradient, walk.head), walk.row);
+
+  Tile d_own = zeros<f32>({in.BM, in.BD});
+  Tile d_values = zeros<f32>({in.BM, in.BD});
+  if (in.by_key)
+    for (Tile head : range(walk.head * walk.group, (walk.head + 1) * walk.group))
+      accumulate(in, walk, head, own, own_values, d_own, d_values);
+  else
+    accumulate(in, walk, walk.head, own, own_values, d_own, d_values);
+
+  Tile share = 1.0 / in.divisor;
+  if (in.own_gradient)
+    walk.write(*in.own_gradient, d_own * scaled(in, share));
+  if (in.value_gradient)
+    walk.write(*in.value_gradient, d_values * share);
+}
+
+} // namespace serra::ops

@@ -1,0 +1,110 @@
+// Carries an AttentionLaunch into a kernel. The three lists here are in one order.
+
+#include "ops/lib/call.h"
+#include "ops/lib/kernels/attention/program.h"
+
+namespace serra::ops {
+namespace {
+
+std::vector<Parameter> signature(const AttentionRule& rule) {
+  using enum Parameter::Kind;
+  std::vector<Parameter> parameters;
+  auto add = [&](int count, Parameter parameter) {
+    parameters.insert(parameters.end(), count, parameter);
+  };
+  add(2, {jagged});
+  add(2, {dense});
+  add(7, {dense_list});
+  add(3, {scalar, DType::i64});
+  add(1, {scalar, DType::f32});
+  add(4, {constant, DType::boolean});
+  add(3, {constant, DType::i32});
+  add(rule.numbers, {scalar, DType::f32});
+  return parameters;
+}
+
+std::vector<LaunchArgument> pack(const AttentionLaunch& launch, AttentionTiles tiles, bool wide) {
+  // clang-format off
+  std::vector<LaunchArgument> arguments = {
+      launch.q, launch.k,
+      launch.v, launch.out,
+      launch.log_sum_exp, launch.delta, launch.out_gradient, launch.own_gradient,
+          launch.value_gradient, launch.bias_gradient, launch.extras.tensors,
+      launch.bound, launch.divisor, launch.window.value_or(0),
+      launch.scale,
+      launch.window.has_value(), launch.causal, launch.by_key, wide,
+      tiles.rows, tiles.step, tiles.columns};
+  // clang-format on
+  arguments.insert(arguments.end(), launch.extras.numbers.begin(), launch.extras.numbers.end());
+  return arguments;
+}
+
+AttentionInputs unpack(const AttentionRule& rule, Convention convention,
+                       const std::vector<TracedArgument>& traced) {
+  auto next = traced.begin();
+  auto jagged = [&] { return std::get<JaggedView>(*next++); };
+  auto dense = [&] { return std::get<View>(*next++); };
+  auto list = [&] { return std::get<std::vector<View>>(*next++); };
+  auto optional = [&] {
+    std::vector<View> views = list();
+    return views.empty() ? std::nullopt : std::optional(views.front());
+  };
+  auto number = [&] { return std::get<Tile>(*next++); };
+  auto size = [&] { return static_cast<int>(std::get<Literal>(*next++).integer()); };
+  auto flag = [&] { return size() != 0; };
+  // clang-format off
+  AttentionInputs in = {
+      rule, convention,
+      jagged(), jagged(),
+      dense(), dense(),
+      optional(), optional(), optional(), optional(), optional(), optional(), list(),
+      number(), number(), number(),
+      number(),
+      flag(), flag(), flag(), flag(),
+      size(), size(), size()};
+  // clang-format on
+  while (next != traced.end())
+    in.numbers.push_back(number());
+  return in;
+}
+
+Kernel make_kernel(const std::string& name, const AttentionRule& rule, Convention convention,
+                   void (*body)(const AttentionInputs&)) {
+  return {name, signature(rule), [=](const std::vector<TracedArgument>& traced) {
+            body(unpack(rule, convention, traced));
+          }};
+}
+
+void run(const Kernel& kernel, const Stream& stream, const AttentionLaunch& launch,
+         AttentionTiles tiles) {
+  const JaggedTensor& own = launch.by_key ? launch.k : launch.q;
+  const Dims& shape = own.values.shape();
+  const i64 heads = shape[shape.size() - 2], width = shape[shape.size() - 1];
+  i64 strips = shape[0] == 0 ? 0 : jagged_grid(own, tiles.rows);
+  if (shape.size() == 4)
+    strips = shape[0] * ceil_div(shape[1], tiles.rows);
+  // Rows of no width still have a log-sum-exp.
+  const i64 columns = std::max<i64>(ceil_div(width, tiles.columns), !launch.log_sum_exp.empty());
+  const LaunchOptions options{.warps = tiles.warps,
+                              .allow_tf32 =
+                                  launch.allow_tf32 && has_tf32(stream.device(), launch.v.dtype())};
+  kernel.launch_with(stream, {strips, columns, heads}, options, pack(launch, tiles, columns > 1));
+}
+
+} // namespace
+
+AttentionKernels::AttentionKernels(const AttentionRule& rule, Convention convention)
+    : rule_(rule), forward_(make_kernel(rule.name, rule, convention, attention_forward)),
+      backward_(make_kernel(rule.name + "_backward", rule, convention, attention_backward)) {}
+
+void AttentionKernels::forward(const Stream& stream, const AttentionLaunch& launch,
+                               AttentionTiles tiles) const {
+  run(forward_, stream, launch, tiles);
+}
+
+void AttentionKernels::backward(const Stream& stream, const AttentionLaunch& launch,
+                                AttentionTiles tiles) const {
+  run(backward_, stream, launch, tiles);
+}
+
+} // namespace serra::ops

@@ -1,0 +1,68 @@
+// The two kernels behind every attention operator, as the host launches them.
+#pragma once
+
+#include "serra/jit/kernel.h"
+#include "serra/ops/programmable_attention.h"
+
+namespace serra::ops {
+
+/// A program owns `rows` queries or keys and `columns` of their width. It walks the rows of the
+/// other side `step` at a time.
+struct AttentionTiles {
+  int rows, step, columns;
+  int warps = 4;
+};
+
+/// The arguments of either kernel. Arrays are [rows, heads, D], except that dense queries and their
+/// outputs are [B, rows, heads, D], with offsets of no segments. A list of one tensor stands for an
+/// optional one.
+struct AttentionLaunch {
+  JaggedTensor q, k;
+  Tensor v, out;
+  /// Flat f32, a head at a time. As matrices, their lengths would choose among kernel variants.
+  std::vector<Tensor> log_sum_exp, delta;
+  /// The second is the gradient of what the programs own. The last is [B, heads, queries, keys].
+  std::vector<Tensor> out_gradient, own_gradient, value_gradient, bias_gradient;
+  RuleArguments extras;
+
+  /// Clips jagged segments.
+  i64 bound = std::numeric_limits<i64>::max();
+  /// Divides the output.
+  i64 divisor = 1;
+  double scale = 1;
+  std::optional<i64> window;
+  bool causal = false;
+  bool allow_tf32 = false;
+  /// Whether programs own keys rather than queries.
+  bool by_key = false;
+};
+
+/// FBGEMM's operators scale no score, and make NaN of a softmax whose logits are all -inf.
+enum class Convention : std::uint8_t { textbook, fbgemm };
+
+class AttentionKernels {
+public:
+  AttentionKernels(const AttentionRule& rule, Convention convention);
+
+  const AttentionRule& rule() const { return rule_; }
+
+  void forward(const Stream& stream, const AttentionLaunch& launch, AttentionTiles tiles) const;
+  /// By query it also writes `delta`, which a launch by key then reads.
+  void backward(const Stream& stream, const AttentionLaunch& launch, AttentionTiles tiles) const;
+
+private:
+  AttentionRule rule_;
+  Kernel forward_, backward_;
+};
+
+/// The kernels of the operators that the library provides.
+using SharedKernels = std::shared_ptr<const AttentionKernels>;
+const SharedKernels& textbook_attention_kernels();
+const SharedKernels& basic_attention_kernels(bool use_mask);
+/// Its rule takes a bias of [B, keys, queries].
+const SharedKernels& biased_attention_kernels();
+
+/// Zeroes the gradient of a bias, of which the backward kernel writes only the tiles it visits.
+void clear_bias_gradient(const Stream& stream, const Tensor& gradient);
+
+} // namespace serra::ops
