@@ -10,3 +10,7 @@ serra_add_test(jagged DEVICES
   SOURCES arguments_test.cpp attempt.cpp jagged_test.cpp padding_test.cpp problems.cpp
     typed_test.cpp
   LIBRARIES serra_test_reference)
+serra_add_test(attention DEVICES
+  SOURCES attention/model.cpp attention/programmable_test.cpp attention/sll_test.cpp
+    attention/textbook_test.cpp
+  LIBRARIES serra_test_reference)

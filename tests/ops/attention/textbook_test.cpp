@@ -1,0 +1,178 @@
+// jagged_attention in both directions. Most cases share the kernels of `causal`.
+
+#include "tests/ops/attention/model.h"
+#include "tests/support/devices.h"
+
+#include <cmath>
+
+using namespace serra;
+using namespace serra::test;
+
+namespace {
+
+Batch causal(Lengths queries, Lengths keys, i64 heads = 2, i64 key_heads = 1) {
+  return {DType::f32, std::move(queries), std::move(keys), heads, key_heads, 16, {.causal = true}};
+}
+
+/// The output, and the gradients of q, k and v.
+std::vector<Values> run_both(const Stream& stream, const Trial& trial) {
+  const AttentionProblem problem = trial.problem(trial.operands);
+  const AttentionResult result = problem.forward(stream);
+  const AttentionGradients gradients =
+      problem.backward(stream, result, random_tensor(stream, DType::f32, result.out.shape(), 4));
+  return {download(result.out), download(gradients.q), download(gradients.k),
+          download(gradients.v)};
+}
+
+} // namespace
+
+DEVICE_TEST_CASE("causal attention matches float64 on any lengths and heads", "[attention]") {
+  check_against_model(stream, trial_of(stream, causal({2}, {3})));
+  const auto before = jit_statistics().traced;
+  for (int seed = 1; seed <= 3; ++seed) {
+    Batch batch = causal(random_lengths(seed, 2 + seed, 140),
+                         random_lengths(seed + 10, 2 + seed, 140), 2 * seed, seed == 3 ? 2 : seed);
+    batch.spare_rows = seed == 2 ? 131 : 0;
+    check_against_model(stream, trial_of(stream, batch));
+  }
+  check_against_model(stream, trial_of(stream, causal({200, 3, 140}, {5, 200, 140}, 1)));
+  CHECK(jit_statistics().traced == before);
+}
+
+DEVICE_TEST_CASE("a window hides keys on both sides", "[attention]") {
+  for (i64 window : {i64(2), i64(70), INT64_MAX}) {
+    const AttentionOptions options = {.scale = 0.2, .window = window};
+    check_against_model(
+        stream, trial_of(stream, {DType::bf16, {260, 9, 150}, {260, 140, 4}, 1, 1, 64, options}));
+  }
+}
+
+DEVICE_TEST_CASE("attention wider than a tile has gradients", "[attention]") {
+  const AttentionOptions options = {.causal = true, .window = 20};
+  for (i64 width : {264, 400})
+    check_against_model(stream,
+                        trial_of(stream, {DType::f16, {70, 2}, {75, 9}, 2, 1, width, options}));
+}
+
+DEVICE_TEST_CASE("queries without keys, and keys without queries, give zeros", "[attention]") {
+  for (const Values& values : run_both(stream, trial_of(stream, causal({0, 2}, {3, 0})))) {
+    CHECK(!values.empty());
+    CHECK(values == Values(values.size()));
+  }
+}
+
+DEVICE_TEST_CASE("attention takes empty batches", "[attention]") {
+  for (const auto& [queries, keys] : std::vector<std::pair<Lengths, Lengths>>{
+           {{}, {}}, {{0, 0}, {0, 0}}, {{0, 0}, {2, 1}}, {{2, 1}, {0, 0}}})
+    check_against_model(stream, trial_of(stream, causal(queries, keys)));
+  check_against_model(stream, trial_of(stream, causal({3}, {3}, 0, 1)));
+  check_against_model(stream, trial_of(stream, causal({3}, {3}, 0, 0)));
+  Batch narrow = causal({3}, {3});
+  narrow.width = 0;
+  check_against_model(stream, trial_of(stream, narrow));
+}
+
+DEVICE_TEST_CASE("attention's gradients agree with finite differences", "[attention]") {
+  check_against_differences(stream, trial_of(stream, causal({5, 0, 34}, {7, 2, 33})));
+}
+
+DEVICE_TEST_CASE("a segment's results depend on it alone, to the bit", "[attention]") {
+  Trial trial = trial_of(stream, causal({70, 3}, {70, 3}, 2, 2));
+  std::vector<Values> clean = run_both(stream, trial);
+  CHECK(run_both(stream, trial) == clean);
+
+  for (const Tensor& array : {trial.operands.q, trial.operands.k, trial.operands.v})
+    copy(stream, array.slice(0, 70, 73), poisoned(stream, DType::f32, {3, 2, 16}));
+  std::vector<Values> spoiled = run_both(stream, trial);
+  for (std::size_t n = 0; n < clean.size(); ++n) {
+    CHECK(std::isnan(spoiled[n].back()));
+    CHECK(std::equal(clean[n].begin(), clean[n].begin() + 70 * 2 * 16, spoiled[n].begin()));
+  }
+}
+
+DEVICE_TEST_CASE("one gradient can be asked for alone", "[attention]") {
+  const Trial trial = trial_of(stream, causal({40}, {35}));
+  const AttentionProblem problem = trial.problem(trial.operands);
+  const Tensor dk = poisoned(stream, DType::f32, trial.operands.k.shape());
+  problem.backward_into(stream, {.k = dk}, problem.forward(stream),
+                        random_tensor(stream, DType::f32, trial.operands.q.shape(), 4));
+  CHECK(relative_error(download(dk), run_both(stream, trial)[2]) <= tolerance(DType::f32));
+}
+
+DEVICE_TEST_CASE("attention's memory grows with the rows, not their square", "[attention]") {
+  auto peak = [&](i64 rows) {
+    // With a single key the simulator has little to do. Scratch cannot know of it.
+    Trial trial = trial_of(stream, causal({rows, 0}, {1, rows - 1}, 1));
+    const AttentionProblem problem = trial.problem(trial.operands);
+    reset_peak_memory(device);
+    const std::size_t before = memory_use(device).bytes;
+    problem.backward(stream, problem.forward(stream), trial.operands.q);
+    return memory_use(device).peak_bytes - before;
+  };
+  // The output, three gradients, the log-sum-exp and the deltas.
+  for (i64 rows : {1024, 10240})
+    CHECK(peak(rows) == static_cast<std::size_t>(rows * (4 * 16 + 2) * 4));
+}
+
+TEST_CASE("attention takes 80,000 segments", "[attention]") {
+  Stream stream;
+  const Lengths ones(80'000, 1), twos(80'000, 2);
+  check_against_model(stream, trial_of(stream, causal(ones, twos, 1)));
+}
+
+TEST_CASE("attention's shapes need no data and no device", "[attention]") {
+  auto shaped = [](const Dims& shape, DType dtype = DType::bf16) {
+    return Tensor::placeholder(Device::cuda(7), dtype, shape);
+  };
+  const Tensor offsets = shaped({4}, DType::i32), k = shaped({9, 2, 32});
+  const auto [out, log_sum_exp] =
+      jagged_attention_problem({shaped({5, 6, 32}), offsets}, {k, offsets}, k).infer();
+  CHECK(to_string(out) == to_string(shaped({5, 6, 32})));
+  CHECK(to_string(log_sum_exp) == to_string(shaped({6, 5}, DType::f32)));
+}
+
+TEST_CASE("jagged_attention names what is wrong with its arguments", "[attention]") {
+  Stream stream;
+  auto zeros = [&](const Dims& shape) { return Tensor::zeros(stream, DType::f32, shape); };
+  const JaggedTensor q = {zeros({4, 2, 16}), offsets_of(stream, {4})};
+  auto attend = [&](const Dims& shape, const Lengths& lengths,
+                    const AttentionOptions& options = {}) {
+    jagged_attention(stream, q, {zeros(shape), offsets_of(stream, lengths)}, zeros(shape), options);
+  };
+  CHECK_THROWS_WITH(attend({4, 3, 16}, {4}), says("2 heads of q are not a multiple of the 3 of k"));
+  CHECK_THROWS_WITH(attend({4, 2, 8}, {4}), says("got [4, 2, 16] and [4, 2, 8]"));
+  CHECK_THROWS_WITH(attend({4, 16}, {4}), says("k must be f32, f16 or bf16 of rank 3"));
+  CHECK_THROWS_WITH(attend({4, 2, 16}, {2, 2}), says("q_offsets and k_offsets"));
+  CHECK_THROWS_WITH(attend({4, 2, 16}, {5}), says("k_offsets[1] is 5"));
+  CHECK_THROWS_WITH(attend({4, 2, 16}, {4}, {.window = 0}), says("at least 1, got 0"));
+
+  const AttentionProblem problem = jagged_attention_problem(q, q, q.values);
+  const Tensor out = zeros({4, 2, 16}), gradient = zeros({4, 2, 16});
+  CHECK_THROWS_WITH(problem.forward_into(stream, {out, zeros({4, 2}).transpose(0, 1)}),
+                    says("the log-sum-exp must be contiguous"));
+  CHECK_THROWS_WITH(problem.backward(stream, {out}, out), says("the log-sum-exp is undefined"));
+  CHECK_THROWS_WITH(problem.backward_into(stream, {gradient, gradient}, {out, zeros({2, 4})}, out),
+                    says("the gradient of k overlaps the gradient of q"));
+}
+
+SIM_TEST_CASE("bf16 attention's backward pass uses tensor cores and spills nothing",
+              "[attention]") {
+  // A rule of its own makes these kernels the last in the list.
+  const ProgrammableAttention attention({.name = "plain"});
+  for (i64 width : {64, 128}) {
+    const Tensor x = Tensor::placeholder(device, DType::bf16, {1000, 8, width});
+    const JaggedTensor rows = {x, Tensor::placeholder(device, DType::i32, {9})};
+    const AttentionProblem problem = attention.problem(rows, rows, x, {.causal = true});
+    precompile([&] { problem.backward(stream, problem.infer(), x); });
+  }
+  const std::vector<CompiledKernel> kernels = compiled_kernels();
+  for (const CompiledKernel& kernel : std::span(kernels).last(4)) {
+    CAPTURE(kernel.registers, kernel.shared_bytes);
+    CHECK(kernel.name == "plain_backward");
+    for (const char* instruction : {"mma.sync", "ldmatrix", "cp.async.cg"})
+      CHECK_THAT(kernel.ptx, says(instruction));
+    for (const char* atomic : {"atom.", "\tred.", " red."})
+      CHECK(kernel.ptx.find(atomic) == std::string::npos);
+    CHECK(kernel.spill_bytes == 0);
+  }
+}
