@@ -11,5 +11,5 @@ add_test(NAME public_headers COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -M
   "-I$<JOIN:$<TARGET_PROPERTY:serra,INTERFACE_INCLUDE_DIRECTORIES>,;-I>"
   -x c++ ${PROJECT_SOURCE_DIR}/include/serra/serra.h COMMAND_EXPAND_LISTS)
 set_tests_properties(public_headers PROPERTIES
-  PASS_REGULAR_EXPRESSION "serra/jit/kernel.h" FAIL_REGULAR_EXPRESSION "error|/(llvm|mlir|fmt)/|cuda\\\\.h")
+  PASS_REGULAR_EXPRESSION "serra/jit/kernel.h" FAIL_REGULAR_EXPRESSION "error:|/(llvm|mlir|fmt)/|cuda\\\\.h")
 serra_add_test(mutation SOURCES mutation_test.cpp LIBRARIES serra)

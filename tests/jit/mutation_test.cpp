@@ -1,5 +1,5 @@
-// Takes each barrier and each wait out of the attention kernel in turn. That the simulator reports
-// every one shows both that it would notice a missing one, and that none is there for nothing.
+// Takes each barrier and each wait out of a kernel in turn, to show that the simulator would notice
+// if the compiler missed one.
 //
 // The changed PTX goes into the disk cache. Only children touch the simulator, so that each reads
 // the cache afresh.
@@ -9,33 +9,33 @@
 #include "tests/support/catch.h"
 #include "tests/support/process.h"
 
-#include <regex>
+#include <algorithm>
 
 using namespace serra;
 using namespace serra::test;
 
 namespace {
 
-/// The simulator's report on attention over a few tiles of keys; empty if it has none.
-std::string fault(DType dtype) {
-  Stream stream(Device::sim());
-  try {
-    Tensor x = Tensor::full(stream, dtype, {200, 64}, 0.5);
-    jagged_flash_attention_basic(stream, x, x, x, Tensor::from_vector<i64>(stream, {0, 200}), 200);
-    stream.synchronize();
-  } catch (const DeviceError& error) {
-    return error.what();
-  }
-  return "";
+/// Whether the simulator reports a fault, with its C++ line, in what `work` launches.
+bool faults(const std::function<void(const Stream&)>& work) {
+  auto attempt = [&] {
+    try {
+      work(Device::sim());
+      Device::sim().synchronize();
+    } catch (const DeviceError& error) {
+      return std::string_view(error.what()).find(".cpp:") != std::string_view::npos;
+    }
+    return false;
+  };
+  return Child(attempt).succeeded();
 }
 
-} // namespace
-
-TEST_CASE("removing any barrier or wait from attention is caught") {
-  DType dtype = GENERATE(DType::bf16, DType::f32);
+/// The barriers and waits of the one kernel that `work` launches, in order. Those whose removal
+/// goes unreported are in brackets.
+std::string removals(const std::function<void(const Stream&)>& work) {
   TemporaryDirectory folder;
   ScopedVariable variable("SERRA_CACHE_DIR", folder.path().c_str());
-  REQUIRE(Child([&] { return fault(dtype).empty(); }).succeeded());
+  REQUIRE_FALSE(faults(work));
   REQUIRE(folder.files().size() == 1);
   std::string name = folder.files().front().stem();
   jit::Key key{std::stoull(name.substr(0, 16), nullptr, 16),
@@ -47,15 +47,38 @@ TEST_CASE("removing any barrier or wait from attention is caught") {
   });
 
   const std::string whole = ptx;
-  const std::regex synchronisation(R"((bar\.sync|cp\.async\.wait_group)\s+\d+;)");
-  int removed = 0;
-  for (std::sregex_iterator match(whole.begin(), whole.end(), synchronisation), end; match != end;
-       ++match) {
-    CAPTURE(match->str(), removed);
-    ptx = whole.substr(0, match->position()) + whole.substr(match->position() + match->length());
-    REQUIRE(cache.store(key, entry));
-    CHECK(Child([&] { return fault(dtype).find(".cpp:") != std::string::npos; }).succeeded());
-    ++removed;
+  std::string found;
+  for (std::size_t at = 0; at < whole.size(); ++at) {
+    for (auto [instruction, kind] : {std::pair{"bar.sync", "barrier"}, {"cp.async.wait", "wait"}}) {
+      if (!std::string_view(whole).substr(at).starts_with(instruction))
+        continue;
+      ptx = whole.substr(0, at) + whole.substr(whole.find(';', at) + 1);
+      REQUIRE(cache.store(key, entry));
+      found += faults(work) ? std::string(kind) + " " : "[" + std::string(kind) + "] ";
+    }
   }
-  CHECK(removed >= 3);
+  return found;
+}
+
+} // namespace
+
+TEST_CASE("removing any barrier or wait that attention needs is caught") {
+  DType dtype = GENERATE(DType::bf16, DType::f32);
+  // Some programs take several trips over the keys, and those whose rows are all clipped take none.
+  auto attend = [&](const Stream& stream) {
+    Tensor x = Tensor::full(stream, dtype, {500, 64}, 0.5);
+    Tensor offsets = Tensor::from_vector<i64>(stream, {0, 100, 500});
+    jagged_flash_attention_basic(stream, x, x, x, offsets, 200);
+  };
+  // The barrier after the loop guards the reuse of the queries' buffer for the result. Each warp
+  // happens to overwrite only the rows that it read itself, which the analysis does not see.
+  CHECK(removals(attend) == "wait barrier wait [barrier] barrier ");
+}
+
+TEST_CASE("removing any barrier or wait from a matmul is caught") {
+  auto multiply = [](const Stream& stream) {
+    Tensor x = Tensor::full(stream, DType::f16, {256, 256}, 0.5);
+    matmul(stream, x, x);
+  };
+  CHECK(removals(multiply) == "wait barrier wait barrier barrier ");
 }
