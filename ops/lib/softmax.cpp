@@ -41,9 +41,11 @@ Tensor down_rows(Call& call, const JaggedTensor& in, i64 bound, const Tensor* gr
   bool on_cpu = call.stream().device().is_cpu();
   i64 width = out.values.size(1);
   int columns = tile_size(width, 1, on_cpu ? 128 : 64);
-  int rows = on_cpu ? std::max(8, 64 / columns) : 2048 / columns;
-  softmax_kernel().launch(call.stream(), {out.offsets.size(0), ceil_div(width, columns)}, inputs,
-                          out, bound, rows, columns);
+  // On a GPU, a narrow strip of a typical segment is work for only one warp.
+  LaunchOptions options{.warps = columns < 8 ? 1 : 4};
+  int rows = on_cpu ? std::max(8, 64 / columns) : (columns < 8 ? 128 : 2048) / columns;
+  softmax_kernel().launch(call.stream(), {out.offsets.size(0), ceil_div(width, columns)}, options,
+                          inputs, out, bound, rows, columns);
   return out.values;
 }
 

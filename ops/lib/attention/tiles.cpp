@@ -10,6 +10,9 @@ AttentionTiles forward_tiles(Device device, DType dtype, i64 width) {
     return {128, 64, tile_size(width, 16, 256)};
   // These keep the accumulators in registers, and the buffers within 99 KB of shared memory.
   int columns = tile_size(width, 16, 128);
+  // Narrow keys are not worth sharing between warps, and small tiles waste less of short segments.
+  if (width <= 8)
+    return {16, 32, columns, 1};
   if (dtype == DType::f32)
     return {64, 32, columns};
   return {128, 64, columns, columns > 64 ? 8 : 4};
