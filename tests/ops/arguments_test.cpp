@@ -72,6 +72,18 @@ TEST_CASE("a wrong rank, dtype, device or size is named before anything is writt
   }
 }
 
+TEST_CASE("an upstream gradient of the wrong size is refused", "[arguments]") {
+  for (const std::string& op : problem_names()) {
+    Attempt attempt(Stream(), make_problem(op, small));
+    if (!attempt.op.backward)
+      continue;
+    CAPTURE(op);
+    int axis = attempt.upstream.rank() == 1 ? 0 : 1;
+    attempt.upstream = attempt.upstream.slice(axis, 0, 1);
+    CHECK_THROWS_WITH(attempt.run(), says(op + ": "));
+  }
+}
+
 DEVICE_TEST_CASE("sizes that disagree are named", "[arguments]") {
   auto refused = [&](const Problem& problem, const std::string& message) {
     Attempt attempt(stream, problem);

@@ -142,6 +142,8 @@ void pad_forward(Call& call, In in) {
 }
 template <auto unpad>
 void pad_backward(Call& call, In in, const Results&, const Tensor& grad) {
+  if (grad.rank() > 1 && grad.size(1) != in.integer("max_length"))
+    call.refuse("max_length is {}, but grad is {}", in.integer("max_length"), to_string(grad));
   unpad(call, grad, {in.tensor("values"), in.tensor("offsets")});
 }
 
