@@ -1,6 +1,7 @@
 #include "dsl/lib/convert.h"
 
 #include <bit>
+#include <cmath>
 
 namespace serra::detail {
 namespace {
@@ -13,6 +14,12 @@ DType promote(DType a, DType b) {
     return DType::f32;
   // The enumerators run from bool through the integers, by width, to the floats.
   return std::max(a, b);
+}
+
+bool vanishes_or_overflows(double number, DType dtype) {
+  double magnitude = std::abs(number);
+  bool vanishes = dtype == DType::f16 && magnitude > 0 && magnitude < 0x1p-24;
+  return vanishes || (std::isfinite(number) && magnitude > Literal::highest(dtype).real());
 }
 
 /// The C++ conversion is undefined out of range, and the two targets' instructions disagree.
@@ -69,6 +76,8 @@ DType common_dtype(Trace& trace, const Operand& a, const Operand& b) {
   DType first = dtype_of_operand(trace, a);
   bool adopts =
       b.is_literal() && !a.is_literal() && first != DType::boolean && b.literal().fits(first);
+  if (adopts && is_floating(first) && vanishes_or_overflows(b.literal().real(), first))
+    return DType::f32;
   return adopts ? first : promote(first, dtype_of_operand(trace, b));
 }
 

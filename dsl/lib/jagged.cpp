@@ -81,8 +81,8 @@ JaggedTile JaggedView::tile(const Operand& program, i64 height) const {
 
   Segment segment = locate(low);
   Tile number = p - first_program(segment.begin(), low);
-  // The maximum tells the compiler what the exit makes sure of.
-  Tile row = maximum(number, 0) * height;
+  // The clamp tells the compiler what the grid's limit and the exit make sure of.
+  Tile row = clamp(number, 0, highest<i32>) * height;
   Tile is_before = number < 0;
   exit_if(is_before | (row >= segment.whole_rows_));
   return {segment, row};

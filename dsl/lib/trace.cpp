@@ -155,7 +155,7 @@ mlir::Value Trace::value(const Variable& variable) const {
     fail("this tile or view has not been given a value");
   if (!is_usable(variable))
     fail("this tile or view was made inside a loop, branch or kernel that has ended; to carry it "
-         "out, give the variable a value before that begins");
+         "out, give the variable a value of the same shape before that begins");
   return mlir::Value::getFromOpaquePointer(variable.value_);
 }
 
@@ -189,7 +189,8 @@ void Trace::forget(Variable& variable) {
       if (outer.variable != &variable)
         continue;
       outer.variable = nullptr;
-      fail_later(scope.where, "this body destroys a tile that was made before it, as moving to or "
+      fail_later(scope.where, "this body destroys a tile that was made before it, as changing a "
+                              "view's rank, or moving to or "
                               "growing a container does; assign to each element instead");
     }
   }

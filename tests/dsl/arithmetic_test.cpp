@@ -115,6 +115,9 @@ TEST_CASE("dtypes promote as documented", "[arithmetic]") {
   result_of({}, 1, [] {
     auto of = [](DType dtype) { return zeros({2}, dtype); };
     CHECK((of(DType::f16) * 2.5).dtype() == DType::f16);
+    CHECK((of(DType::f16) / 100000).dtype() == DType::f32);
+    CHECK((of(DType::f16) * 1e-8).dtype() == DType::f32);
+    CHECK(maximum(of(DType::f16), -inf<f32>).dtype() == DType::f16);
     CHECK((of(DType::f16) + of(DType::bf16)).dtype() == DType::f32);
     CHECK((of(DType::i64) + of(DType::f16)).dtype() == DType::f16);
     CHECK((of(DType::i8) + 100).dtype() == DType::i8);

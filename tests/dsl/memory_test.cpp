@@ -101,3 +101,23 @@ DEVICE_TEST_CASE("the jagged grid covers each row once, with few programs", "[me
   }).launch(stream, jagged_grid(x, 8), x);
   CHECK(download(x.values) == expected);
 }
+
+DEVICE_TEST_CASE("an index that wraps around stays inside its view", "[memory]") {
+  Tensor all = upload(stream, DType::f32, iota(64, 1));
+  Tensor out = poisoned(stream, DType::f32, {2});
+  Kernel("hashed", [](const Dense<f32>& x, const Dense<f32>& y) {
+    Tile minus_31 = (program_id(0) + 5) * 0x2545F4914F6CDD1D % 1000;
+    store(y, {0}, load(x, {minus_31}, {2}, -1));
+  }).launch(stream, 1, all.slice(0, 32, 64), out);
+  CHECK(download(out) == Values{-1, -1});
+}
+
+DEVICE_TEST_CASE("an elementwise update may run in place", "[memory]") {
+  for (int size : {2, 1024}) {
+    Tensor x = upload(stream, DType::f32, iota(size));
+    Kernel("increment", [&](const Dense<f32>& in, const Dense<f32>& out) {
+      store(out, {0}, load(in, {0}, {size}) + 1);
+    }).launch(stream, 1, x, x);
+    CHECK(download(x) == iota(size, 1));
+  }
+}

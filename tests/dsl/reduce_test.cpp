@@ -50,3 +50,15 @@ DEVICE_TEST_CASE("a product with one column and a deep sum", "[reduce]") {
   };
   CHECK(result_of(stream, 2, product) == Values{1008, 1008});
 }
+
+DEVICE_TEST_CASE("every thread gets the same bits from a reduction", "[reduce]") {
+  Values inputs = random_values(DType::f32, 256, 1);
+  Combiner lopsided = [](const Tile& a, const Tile& b) { return a * 0.3 + b; };
+  for (const Combiner& combine : {Combiner(std::plus()), lopsided}) {
+    Values results = applied(stream, inputs, DType::f32, DType::f32, [&](const Tile& x) {
+      Tile few = cast<f32>(arange(2)) * 0.37 + max(x);
+      return broadcast(reduce(few * (few - 1.2), 0, combine), {256});
+    });
+    CHECK(results == Values(256, results.front()));
+  }
+}

@@ -109,6 +109,8 @@ TEST_CASE("a bad launch names the kernel, the argument and the cause", "[kernel]
   CHECK_THROWS_WITH(k.launch(cpu, -1, x, 1), says("0 to 2^31 - 1"));
   CHECK_THROWS_WITH(k.launch(cpu, 1, {.warps = 3}, x, 1), says("warps must be a power of two"));
   CHECK_THROWS_WITH(k.launch(cpu, 1, {.stages = 0}, x, 1), says("stages must be 1 to 8"));
+  CHECK_THROWS_WITH(Kernel("c", [](Const<std::uint8_t>) {}).launch(cpu, 1, 300),
+                    says("300 does not fit"));
   Tensor decreasing = upload(cpu, DType::i32, {0, 2, 1});
   CHECK_THROWS_WITH(k.launch(cpu, 1, JaggedTensor{values, decreasing}, 1),
                     says("argument 0: offsets must never decrease"));

@@ -93,8 +93,10 @@ void print_kernel(const Json& kernel) {
   for (const Json& line : kernel["lines"]) {
     const std::filesystem::path file = line["file"].get<std::string>();
     const int number = line["line"];
-    rows.push_back(row_of(
-        number ? fmt::format("{}:{}", file.filename().string(), number) : "(no line)", line));
+    rows.push_back(row_of(file.empty() ? "(no file)"
+                                       : fmt::format("{}:{}", file.filename().string(),
+                                                     number ? std::to_string(number) : "?"),
+                          line));
   }
   rows.push_back(row_of("total", kernel["total"]));
   print_table(rows);

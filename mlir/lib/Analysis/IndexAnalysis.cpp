@@ -14,23 +14,37 @@ unsigned pointeeBytes(Value pointer) {
   return elementBytes(cast<PointerType>(pointer.getType()).getElementType());
 }
 
-bool isNonNegativeWithin(Value index, unsigned depth) {
+constexpr unsigned kSignBit = 63;
+
+/// A number of low bits outside which `index` is zero; more than kSignBit if it may be negative.
+unsigned activeBits(Value index, unsigned depth) {
+  constexpr unsigned kUnknown = kSignBit + 1;
   APInt constant;
   if (matchPattern(index, m_ConstantInt(&constant)))
-    return constant.isNonNegative();
+    return constant.getActiveBits();
   if (depth == 0)
-    return false;
-  auto holds = [&](Value value) { return isNonNegativeWithin(value, depth - 1); };
+    return kUnknown;
   if (scf::ForOp loop = scf::getForInductionVarOwner(index))
-    return holds(loop.getLowerBound());
+    return std::max(activeBits(loop.getLowerBound(), depth - 1), kSignBit);
   Operation* op = index.getDefiningOp();
   if (isa_and_present<ProgramIdOp, NumProgramsOp, arith::ExtUIOp>(op))
-    return true;
-  if (isa_and_present<arith::MaxSIOp, arith::AndIOp>(op))
-    return llvm::any_of(op->getOperands(), holds);
-  return isa_and_present<arith::AddIOp, arith::MulIOp, arith::DivSIOp, arith::RemSIOp,
-                         arith::MinSIOp>(op) &&
-         llvm::all_of(op->getOperands(), holds);
+    return 32;
+  if (!isa_and_present<arith::AddIOp, arith::MulIOp, arith::AndIOp, arith::MinSIOp, arith::MaxSIOp,
+                       arith::DivSIOp, arith::RemSIOp>(op))
+    return kUnknown;
+  auto [low, high] = std::minmax(
+      {activeBits(op->getOperand(0), depth - 1), activeBits(op->getOperand(1), depth - 1)});
+  if (isa<arith::AndIOp>(op))
+    return low;
+  if (isa<arith::MaxSIOp>(op) && low < kUnknown)
+    return std::min(high, kSignBit);
+  if (isa<arith::MinSIOp>(op) && high < kUnknown)
+    return low;
+  // A sum or a product that may wrap around reaches the sign bit.
+  return std::min(isa<arith::AddIOp>(op)   ? high + 1
+                  : isa<arith::MulIOp>(op) ? low + high
+                                           : high,
+                  kUnknown);
 }
 
 } // namespace
@@ -192,7 +206,7 @@ unsigned IndexAnalysis::accessLength(Value base, Value offsets) {
 }
 
 bool isNonNegative(Value index) {
-  return isNonNegativeWithin(index, /*depth=*/6);
+  return activeBits(index, /*depth=*/6) <= kSignBit;
 }
 
 } // namespace mlir::tile

@@ -93,6 +93,25 @@ void ThreadLowering::defineBySlot(ValueRange results, ArrayRef<Values> elements)
     define(result, llvm::map_to_vector<4>(elements, [&](const Values& all) { return all[i]; }));
 }
 
+/// Both lanes must get the same bits, since a result may go on to decide a branch.
+Values ThreadLowering::combineAcrossLanes(Region& combiner, const Values& own, unsigned distance) {
+  Values other = shuffleAcross(b, own, distance);
+  Block& body = combiner.front();
+  Operation& first = body.front();
+  bool isSymmetric = first.hasTrait<OpTrait::IsCommutative>() &&
+                     first.getNextNode() == &body.back() &&
+                     llvm::equal(first.getOperands(), body.getArguments()) &&
+                     llvm::equal(first.getResults(), body.back().getOperands());
+  // Unlike arith's, this addition never fuses with the product that only this lane made.
+  if (isSymmetric && isa<arith::AddFOp>(first))
+    return {LLVM::FAddOp::create(b, own.front(), other.front())};
+  if (isSymmetric)
+    return combine(combiner, own, other);
+  Value isLower = isFirstThread(distance);
+  Values lower = selectEach(b, isLower, own, other);
+  return combine(combiner, lower, selectEach(b, isLower, other, own));
+}
+
 void ThreadLowering::lowerReduce(ReduceOp op) {
   Region& combiner = op.getCombiner();
   LinearLayout from = layoutFor(op.getSources().front());
@@ -107,7 +126,7 @@ void ThreadLowering::lowerReduce(ReduceOp op) {
   for (auto [bit, basis] : llvm::enumerate(from.lanes))
     if (basis & folded)
       for (Values& partial : partials)
-        partial = combine(combiner, partial, shuffleAcross(b, partial, 1U << bit));
+        partial = combineAcrossLanes(combiner, partial, 1U << bit);
 
   // The warps that share a result write adjacent cells, and every thread then folds them alike.
   unsigned shares =

@@ -73,6 +73,7 @@ private:
   class Scratch;
   SmallVector<Values> elementsBySlot(ValueRange tiles) const;
   void defineBySlot(ValueRange tiles, ArrayRef<Values> elements);
+  Values combineAcrossLanes(Region& combiner, const Values& own, unsigned distance);
   void lowerReduce(ReduceOp op);
   void lowerScan(ScanOp op);
 

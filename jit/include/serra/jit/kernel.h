@@ -54,8 +54,8 @@ public:
 
   const std::string& name() const;
 
-  /// Queues one program for each point of the grid. Tensors must be on the stream's device. Two
-  /// arguments may share memory only if each program touches it at the same positions in both.
+  /// Queues one program for each point of the grid. Tensors must be on the stream's device. A
+  /// tensor that is written may share memory with another argument only in an elementwise update.
   template <std::convertible_to<LaunchArgument>... Arguments>
   void launch(const Stream& stream, const Grid& grid, const Arguments&... arguments) const {
     launch(stream, grid, LaunchOptions(), arguments...);

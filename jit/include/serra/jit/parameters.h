@@ -2,6 +2,7 @@
 #pragma once
 
 #include "serra/dsl/view.h"
+#include "serra/runtime/error.h"
 #include "serra/runtime/jagged.h"
 
 #include <optional>
@@ -112,10 +113,14 @@ struct ParameterTraits<Const<T>> {
       return {Parameter::Kind::constant, Literal(T()).dtype()};
   }
   static Const<T> make(const TracedArgument& traced) {
-    if constexpr (std::is_floating_point_v<T>)
-      return static_cast<T>(std::get<Literal>(traced).real());
-    else
-      return static_cast<T>(std::get<Literal>(traced).integer());
+    const auto& number = std::get<Literal>(traced);
+    if constexpr (std::is_floating_point_v<T>) {
+      return static_cast<T>(number.real());
+    } else {
+      if (static_cast<i64>(static_cast<T>(number.integer())) != number.integer())
+        throw ArgumentError(std::to_string(number.integer()) + " does not fit its Const parameter");
+      return static_cast<T>(number.integer());
+    }
   }
 };
 

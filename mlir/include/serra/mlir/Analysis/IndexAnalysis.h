@@ -38,7 +38,7 @@ private:
   DenseMap<std::pair<Value, unsigned>, bool> runs;
 };
 
-/// Whether a 64-bit index cannot be negative. Index arithmetic is taken not to overflow.
+/// Whether a 64-bit index cannot be negative.
 bool isNonNegative(Value index);
 
 } // namespace mlir::tile
