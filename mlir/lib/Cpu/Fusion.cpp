@@ -10,6 +10,12 @@ bool isDotOperand(OpOperand& use) {
   return dot && use != dot.getAccumulatorMutable();
 }
 
+/// A dot reads its left operand many times, one element at a time. Its right operand it copies
+/// once.
+bool isDotLhs(OpOperand& use) {
+  return isa<DotOp>(use.getOwner()) && use.getOperandNumber() == 0;
+}
+
 /// Whether `op` only changes where elements are read from, at no cost.
 bool isView(Operation* op) {
   if (auto reshape = dyn_cast<ReshapeOp>(op))
@@ -45,11 +51,8 @@ bool Fusion::decideStored(Value tile) {
     return true;
   if (isView(op))
     return false;
-  // A dot reads its left operand one element at a time, in any order.
   if (isa<TransposeOp>(op))
-    return !llvm::all_of(tile.getUses(), [](OpOperand& use) {
-      return isa<DotOp>(use.getOwner()) && use.getOperandNumber() == 0;
-    });
+    return !llvm::all_of(tile.getUses(), isDotLhs);
   if (isa<LoadOp, GatherOp>(op))
     return !isReadOnce(tile) || !canDelayLoad(op);
   return !isElementwise(op) || !isReadOnce(tile);
@@ -60,7 +63,7 @@ bool Fusion::isReadOnce(Value tile) {
     return false;
   Operation* user = *tile.user_begin();
   if (user->getBlock() != tile.getParentBlock() || isa<BroadcastOp>(user) ||
-      user->hasTrait<OpTrait::IsTerminator>() || llvm::any_of(tile.getUses(), isDotOperand))
+      user->hasTrait<OpTrait::IsTerminator>() || llvm::any_of(tile.getUses(), isDotLhs))
     return false;
   if (isView(user))
     return isReadOnce(user->getResult(0));

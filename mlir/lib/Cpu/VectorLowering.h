@@ -110,8 +110,10 @@ private:
 
   // Dot.cpp
   struct Product;
+  struct Panel;
   void lowerDot(DotOp op);
-  void multiplyPanel(Product& product, Value column, unsigned vectors);
+  void multiplyColumns(Product& product, Value column, unsigned vectors);
+  void multiplyPanel(Product& product, const Panel& panel);
 
   CpuTarget target;
   ExtentAnalysis extents;

@@ -7,7 +7,7 @@ namespace serra::ops {
 AttentionTiles forward_tiles(Device device, DType dtype, i64 width) {
   // Each block of keys is transposed once for a block of queries, so the CPU takes many queries.
   if (device.is_cpu())
-    return {128, 64, tile_size(width, 16, 256)};
+    return {width > 64 ? 256 : 128, 64, tile_size(width, 16, 256)};
   // These keep the accumulators in registers, and the buffers within 99 KB of shared memory.
   int columns = tile_size(width, 16, 128);
   // Narrow keys are not worth sharing between warps, and small tiles waste less of short segments.
