@@ -28,8 +28,10 @@ DEVICE_TEST_CASE("the golden cases pass", "[golden]") {
     const std::filesystem::path& path = entry.path();
     const auto op = std::ranges::find(operators(), path.parent_path().filename().string(),
                                       [](const Operator& each) { return each.schema.name(); });
-    if (path.extension() != ".safetensors" || op == operators().end())
+    if (path.extension() != ".safetensors")
       continue;
+    CAPTURE(path);
+    REQUIRE(op != operators().end());
     for (std::vector<std::string> options : variants(*op, load_safetensors(path))) {
       options.insert(options.begin(), {"run", path, "--check", "--device", to_string(device)});
       const Outcome outcome = run_serra(options);

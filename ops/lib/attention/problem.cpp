@@ -60,7 +60,7 @@ private:
 
   Dims statistic_shape() const {
     const Tensor& queries = launch_.q.values;
-    return {heads(), queries.size(0) * (queries.rank() == 4 ? queries.size(1) : 1)};
+    return {2, heads(), queries.size(0) * (queries.rank() == 4 ? queries.size(1) : 1)};
   }
 
   Dims bias_shape(const Tensor& given) const {
@@ -90,7 +90,7 @@ private:
       std::swap(d_queries, d_keys);
     const AttentionTiles tiles = backward_tiles(device(), dtype(), width());
     if (has_softmax())
-      launch_.delta = {call_.new_output(DType::f32, launch_.log_sum_exp[0].shape())};
+      launch_.delta = {call_.new_output(DType::f32, {launch_.log_sum_exp[0].numel() / 2})};
 
     if (!d_bias.empty())
       clear_bias_gradient(call_.stream(), d_bias[0]);

@@ -102,7 +102,7 @@ DEVICE_TEST_CASE("very negative logits leave the gradients finite", "[attention]
   fill(stream, trial.operands.k.slice(1, 0, 1), -11);
   const AttentionProblem problem = trial.problem(trial.operands);
   const AttentionResult result = problem.forward(stream);
-  CHECK(std::ranges::max(download(result.log_sum_exp)) < -110);
+  CHECK(std::ranges::max(download(result.log_sum_exp.select(0, 0))) < -110);
 
   // The same logits, all 121 higher.
   const Values low = download(problem.backward(stream, result, trial.operands.v).v);
@@ -110,6 +110,19 @@ DEVICE_TEST_CASE("very negative logits leave the gradients finite", "[attention]
   const Values high =
       download(problem.backward(stream, problem.forward(stream), trial.operands.v).v);
   CHECK(relative_error(low, high) <= 1e-4);
+}
+
+DEVICE_TEST_CASE("a huge finite bias leaves the gradients right", "[attention]") {
+  const Trial trial = dense(stream, {DType::f32, {8}, 5, 8}, 7, 8);
+  fill(stream, trial.operands.k, 0);
+  fill(stream, trial.operands.bias, -1e9);
+  check_against_model(stream, trial);
+}
+
+TEST_CASE("dense and multi-head attention take 80,000 segments", "[attention]") {
+  const std::vector<i64> ones(80000, 1);
+  check_against_model({}, dense({}, {DType::f32, ones, 5, 1}, 1, 1));
+  check_against_model({}, multi_head({}, {DType::f32, ones, 1, 1}, 2));
 }
 
 DEVICE_TEST_CASE("multi-head attention matches float64 in TF32, at an odd width", "[attention]") {

@@ -99,10 +99,22 @@ DEVICE_TEST_CASE("one gradient can be asked for alone", "[attention]") {
   CHECK(relative_error(download(dk), run_both(stream, trial)[2]) <= tolerance(DType::f32));
 }
 
+DEVICE_TEST_CASE("a huge logit rounds alike in both passes", "[attention]") {
+  Tensor huge = Tensor::full(stream, DType::f32, {1, 1, 16}, 54321);
+  Tensor ones = Tensor::full(stream, DType::f32, {1, 1, 16}, 1);
+  const JaggedTensor x{huge, offsets_of(stream, {1})};
+  for (double scale : {0.3, 0.7}) {
+    const AttentionProblem problem =
+        jagged_attention_problem(x, x, ones, {.causal = true, .scale = scale});
+    CHECK(download(problem.backward(stream, problem.forward(stream), ones).v) == Values(16, 1));
+  }
+}
+
 DEVICE_TEST_CASE("attention's memory grows with the rows, not their square", "[attention]") {
   auto peak = [&](i64 rows) {
     // With a single key the simulator has little to do. Scratch cannot know of it.
-    Trial trial = trial_of(stream, causal({rows, 0}, {1, rows - 1}, 1));
+    i64 keys = device.kind() == DeviceKind::sim ? 1 : rows;
+    Trial trial = trial_of(stream, causal({rows, 0}, {keys, rows - keys}, 1));
     const AttentionProblem problem = trial.problem(trial.operands);
     reset_peak_memory(device);
     const std::size_t before = memory_use(device).bytes;
@@ -111,7 +123,7 @@ DEVICE_TEST_CASE("attention's memory grows with the rows, not their square", "[a
   };
   // The output, three gradients, the log-sum-exp and the deltas.
   for (i64 rows : {1024, 10240})
-    CHECK(peak(rows) == static_cast<std::size_t>(rows * (4 * 16 + 2) * 4));
+    CHECK(peak(rows) == static_cast<std::size_t>(rows * (4 * 16 + 3) * 4));
 }
 
 TEST_CASE("attention takes 80,000 segments", "[attention]") {
@@ -128,7 +140,7 @@ TEST_CASE("attention's shapes need no data and no device", "[attention]") {
   const auto [out, log_sum_exp] =
       jagged_attention_problem({shaped({5, 6, 32}), offsets}, {k, offsets}, k).infer();
   CHECK(to_string(out) == to_string(shaped({5, 6, 32})));
-  CHECK(to_string(log_sum_exp) == to_string(shaped({6, 5}, DType::f32)));
+  CHECK(to_string(log_sum_exp) == to_string(shaped({2, 6, 5}, DType::f32)));
 }
 
 TEST_CASE("jagged_attention names what is wrong with its arguments", "[attention]") {

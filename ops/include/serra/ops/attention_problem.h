@@ -14,8 +14,8 @@ struct AttentionPlan;
 /// What the forward pass writes, and the backward pass reads.
 struct AttentionResult {
   Tensor out;
-  /// Contiguous f32 of [heads, queries], and +inf for a query that takes no part. Only the backward
-  /// pass of a softmax needs it.
+  /// Contiguous f32 of [2, heads, queries]: two terms, whose sum is +inf for a query that takes no
+  /// part. Only the backward pass of a softmax needs it.
   Tensor log_sum_exp;
 };
 

@@ -38,13 +38,14 @@ void accumulate(const AttentionInputs& in, const Walk& walk, const Tile& head, c
                          : walk.keys.live(in.k.values(), head / walk.group);
   View other_values = in.by_key ? walk.queries.live(*in.out_gradient, head)
                                 : walk.keys.live(in.v, head / walk.group);
-  auto read = [&](const View& flat, const Tile& first, int count) {
-    return walk.per_query(load(walk.queries.statistic(flat, head), {first}, {count}));
+  auto read = [&](const View& statistic, const Tile& first, int count) {
+    return walk.per_query(load(statistic, {first}, {count}));
   };
 
-  Tile log_sum_exp, delta;
+  Tile peak, log_total, delta;
   if (rule.softmax && !in.by_key) {
-    log_sum_exp = read(*in.log_sum_exp, walk.row, in.BM);
+    peak = read(walk.log_sum_exp(0, head), walk.row, in.BM);
+    log_total = read(walk.log_sum_exp(1, head), walk.row, in.BM);
     delta = walk.per_query(find_delta(in, walk));
   }
   for (Tile step : walk.steps()) {
@@ -53,8 +54,15 @@ void accumulate(const AttentionInputs& in, const Walk& walk, const Tile& head, c
     Tile weights = logits_of(rule, scores, at);
     Tile d_logits = kept(rule, own_values.times(other_values, step), at);
     if (rule.softmax) {
-      weights = exp(weights - (in.by_key ? read(*in.log_sum_exp, step, BN) : log_sum_exp));
-      d_logits = weights * (d_logits - (in.by_key ? read(*in.delta, step, BN) : delta));
+      if (in.by_key) {
+        peak = read(walk.log_sum_exp(0, head), step, BN);
+        log_total = read(walk.log_sum_exp(1, head), step, BN);
+        delta = read(walk.queries.statistic(*in.delta, head), step, BN);
+      }
+      // The minimum keeps the scaling from fusing with the subtraction, so a logit rounds here as
+      // it did going forward.
+      weights = exp(minimum(weights, peak) - peak - log_total);
+      d_logits = weights * (d_logits - delta);
     }
     Tile d_scores = rule.logit ? d_logits * rule.derivative(scores, at) : d_logits;
 

@@ -45,10 +45,7 @@ void attention_forward(const AttentionInputs& in) {
     total = select(total == 0, inf<f32>, total);
   walk.write(in.out, result * (1 / (total * in.divisor)));
   if (in.log_sum_exp)
-    walk.once([&] {
-      store(walk.queries.statistic(*in.log_sum_exp, walk.head), {walk.row},
-            walk.pad(reshape(peak + log(total), {BM}), inf<f32>));
-    });
+    walk.save_log_sum_exp(peak, log(total));
 }
 
 } // namespace serra::ops

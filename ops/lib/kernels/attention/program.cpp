@@ -146,6 +146,17 @@ void Walk::write(const View& array, const Tile& tile) const {
   store((in_.by_key ? keys : queries).whole(array, head), {row, column}, pad(tile, 0));
 }
 
+void Walk::save_log_sum_exp(const Tile& peak, const Tile& log_total) const {
+  once([&] {
+    store(log_sum_exp(0, head), {row}, pad(reshape(peak, {in_.BM}), 0));
+    store(log_sum_exp(1, head), {row}, pad(reshape(log_total, {in_.BM}), inf<f32>));
+  });
+}
+
+View Walk::log_sum_exp(int term, const Tile& query_head) const {
+  return queries.statistic(*in_.log_sum_exp, term * in_.q.values().size(-2) + query_head);
+}
+
 void Walk::once(const std::function<void()>& stores) const {
   if (in_.wide)
     if_(column == 0, stores);

@@ -80,6 +80,10 @@ public:
   Tile pad(const Tile& tile, const Operand& fill) const;
   /// Writes the program's part of an array that is laid out like its side.
   void write(const View& array, const Tile& tile) const;
+  /// The log-sum-exp is kept as two terms, since a large peak would swallow the other.
+  void save_log_sum_exp(const Tile& peak, const Tile& log_total) const;
+  /// Term 0 or 1 of it, for the queries of one head.
+  View log_sum_exp(int term, const Tile& query_head) const;
   /// Runs `stores` in only one of the programs that differ in their columns alone.
   void once(const std::function<void()>& stores) const;
 
