@@ -16,8 +16,13 @@ bool isDotLhs(OpOperand& use) {
   return isa<DotOp>(use.getOwner()) && use.getOperandNumber() == 0;
 }
 
-/// Whether `op` only changes where elements are read from, at no cost.
+/// Whether `op` only changes where elements are read from, or masks those of a product. Each reader
+/// can do that again for less than a pass over a buffer.
 bool isView(Operation* op) {
+  if (auto select = dyn_cast<arith::SelectOp>(op))
+    return select.getCondition().getDefiningOp<BroadcastOp>() &&
+           select.getTrueValue().getDefiningOp<DotOp>() &&
+           select.getFalseValue().getDefiningOp<arith::ConstantOp>();
   if (auto reshape = dyn_cast<ReshapeOp>(op))
     return matchAxes(shapeOf(reshape.getSource()), shapeOf(reshape)).has_value();
   if (auto transpose = dyn_cast<TransposeOp>(op))

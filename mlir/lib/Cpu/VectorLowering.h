@@ -91,6 +91,7 @@ private:
   // GlobalMemory.cpp
   struct WindowAccess;
   WindowAccess locate(WindowOpInterface op, const Position& at);
+  void prefetchNextTrip(LoadOp op, Value address);
   Value loadWindow(LoadOp op, const Position& at);
   void storeWindow(StoreOp op, const Position& at);
   Value indexedAddress(Value base, Value offsets, const Position& at);
