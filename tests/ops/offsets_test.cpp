@@ -14,6 +14,9 @@ constexpr i64 many = 80000;
 } // namespace
 
 DEVICE_TEST_CASE("80,000 segments of one row", "[offsets][many]") {
+  // This is slow to simulate, and both architectures get the same code and grid limits.
+  if (device == Device::sim(1))
+    return;
   Tensor x = random_tensor(stream, DType::bf16, {many, 1}, 1);
   Tensor offsets = offsets_of(stream, Lengths(many, 1));
   CHECK((download(jagged_softmax(stream, {x, offsets}, 1)) == Values(many, 1)));

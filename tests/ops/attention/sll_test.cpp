@@ -120,9 +120,11 @@ DEVICE_TEST_CASE("a huge finite bias leaves the gradients right", "[attention]")
 }
 
 TEST_CASE("dense and multi-head attention take 80,000 segments", "[attention]") {
-  const std::vector<i64> ones(80000, 1);
-  check_against_model({}, dense({}, {DType::f32, ones, 5, 1}, 1, 1));
-  check_against_model({}, multi_head({}, {DType::f32, ones, 1, 1}, 2));
+  // With one key everywhere, most gradients would be exactly 0 and give the error no scale.
+  std::vector<i64> ones(80000, 1);
+  ones.back() = 4;
+  check_against_model({}, dense({}, {DType::f32, ones, 5, 4}, 1, 4));
+  check_against_model({}, multi_head({}, {DType::f32, ones, 1, 4}, 2));
 }
 
 DEVICE_TEST_CASE("multi-head attention matches float64 in TF32, at an odd width", "[attention]") {

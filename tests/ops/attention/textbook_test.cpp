@@ -160,11 +160,12 @@ TEST_CASE("jagged_attention names what is wrong with its arguments", "[attention
 
   const AttentionProblem problem = jagged_attention_problem(q, q, q.values);
   const Tensor out = zeros({4, 2, 16}), gradient = zeros({4, 2, 16});
-  CHECK_THROWS_WITH(problem.forward_into(stream, {out, zeros({4, 2}).transpose(0, 1)}),
+  CHECK_THROWS_WITH(problem.forward_into(stream, {out, zeros({2, 4, 2}).transpose(1, 2)}),
                     says("the log-sum-exp must be contiguous"));
   CHECK_THROWS_WITH(problem.backward(stream, {out}, out), says("the log-sum-exp is undefined"));
-  CHECK_THROWS_WITH(problem.backward_into(stream, {gradient, gradient}, {out, zeros({2, 4})}, out),
-                    says("the gradient of k overlaps the gradient of q"));
+  CHECK_THROWS_WITH(
+      problem.backward_into(stream, {gradient, gradient}, {out, zeros({2, 2, 4})}, out),
+      says("the gradient of k overlaps the gradient of q"));
 }
 
 SIM_TEST_CASE("bf16 attention's backward pass uses tensor cores and spills nothing",
