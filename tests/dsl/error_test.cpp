@@ -59,7 +59,7 @@ TEST_CASE("dtypes that do not fit are named", "[errors]") {
   REFUSED("no atomic and of f32", atomic_and(x.data(), 1));
   REFUSED("moves by integers, not by f32[4]", x.data() + floats({4}));
   REFUSED("takes f32 but gives bool", reduce(floats({4}), 0, std::less()));
-  REFUSED("only do arithmetic", scan(floats({4}), 0, [&](auto, auto) { return load(x, {0, 0}); }));
+  REFUSED("only do arithmetic", scan(floats({4}), 0, [&](auto&...) { return load(x, {0, 0}); }));
 }
 
 TEST_CASE("control flow that cannot be traced is refused", "[errors]") {

@@ -14,8 +14,11 @@ void for_each_position(const Shape& shape, const std::function<void(const Coordi
   Coordinates at(shape.size());
   for (i64 remaining = element_count(shape); remaining > 0; --remaining) {
     visit(at);
-    for (std::size_t axis = at.size(); axis-- > 0 && ++at[axis] == shape[axis];)
-      at[axis] = 0;
+    for (i64 axis = std::ssize(at) - 1; axis >= 0; --axis) {
+      at[axis] = (at[axis] + 1) % shape[axis];
+      if (at[axis] != 0)
+        break;
+    }
   }
 }
 

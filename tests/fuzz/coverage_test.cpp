@@ -65,8 +65,7 @@ TEST_CASE("every instruction form that the compiler emits is calibrated") {
                       program.upload({}).views);
     collect();
   }
-  CAPTURE(emitted);
+  CAPTURE(missing);
   CHECK(emitted.size() > 100);
-  CHECK(missing ==
-        std::set<std::string>()); // NOLINT(readability-container-size-empty): shows them.
+  CHECK(missing.empty());
 }

@@ -25,7 +25,10 @@ std::vector<i64> line_of(const Array& array, Coordinates at, int axis, i64 count
 }
 
 i64 wrapping_sum(const std::vector<i64>& line) {
-  return static_cast<i64>(std::accumulate(line.begin(), line.end(), std::uint64_t(0)));
+  std::uint64_t total = 0;
+  for (i64 element : line)
+    total += static_cast<std::uint64_t>(element);
+  return static_cast<i64>(total);
 }
 
 DType sum_dtype(DType dtype) {

@@ -143,8 +143,8 @@ TEST_CASE("tensor-core operands meet no bank conflicts, going in or coming out")
   DotShape shape{MmaUnit::Warp, 64, n, k, bytes};
   LinearLayout result = shape.resultLayout(4, true);
   for (bool transposed : {false, true}) {
-    for (auto [reader, elements] : {std::pair{shape.lhsLayout(result, transposed), 64 * k},
-                                    {shape.rhsLayout(result, transposed), k * n}}) {
+    for (const auto& [reader, elements] : {std::pair{shape.lhsLayout(result, transposed), 64 * k},
+                                           {shape.rhsLayout(result, transposed), k * n}}) {
       CAPTURE(bytes, n, k, transposed, elements);
       LinearLayout writer = LinearLayout::blocked(elements, 16 / bytes, 4);
       auto tile = RankedTensorType::get({elements}, IntegerType::get(&context, 8 * bytes));
