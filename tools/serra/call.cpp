@@ -37,10 +37,14 @@ void Call::forward() const {
   input_.op.forward(stream_, input_.arguments, results_);
 }
 
+void Call::backward() const {
+  input_.op.backward(stream_, input_.arguments, results_, input_.output_gradient, gradients_);
+}
+
 void Call::forward_and_backward() const {
   forward();
   if (input_.output_gradient.defined())
-    input_.op.backward(stream_, input_.arguments, results_, input_.output_gradient, gradients_);
+    backward();
 }
 
 NamedTensors Call::results() const {

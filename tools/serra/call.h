@@ -13,7 +13,9 @@ public:
 
   /// Queues the forward pass.
   void forward() const;
-  /// Queues it, and then the backward pass if the case has an output gradient.
+  /// Queues the backward pass, of a case with an output gradient whose forward pass has run.
+  void backward() const;
+  /// Queues the first, and then the second if the case has an output gradient.
   void forward_and_backward() const;
 
   /// out.N and grad.<argument>, on the device.

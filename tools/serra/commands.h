@@ -27,19 +27,4 @@ struct ProfileOptions {
 
 ExitStatus profile(const ProfileOptions& options);
 
-struct BenchOptions {
-  Device device;
-  /// An empty list means all.
-  std::vector<std::string> operators;
-  std::vector<std::string> workloads;
-  std::vector<DType> dtypes;
-  bool small = false;
-  int rounds = 7;
-  /// The interpreter that runs the peers; empty for no peers.
-  std::string python;
-  bool json = false;
-};
-
-ExitStatus bench(const BenchOptions& options);
-
 } // namespace serra::cli

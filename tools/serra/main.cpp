@@ -1,53 +1,12 @@
 // The `serra` command: reads the options, and turns errors into exit statuses.
 
 #include "runtime/lib/fail.h"
+#include "tools/serra/bench/command.h"
 #include "tools/serra/commands.h"
-
-#include <CLI/CLI.hpp>
+#include "tools/serra/options.h"
 
 namespace serra::cli {
 namespace {
-
-const std::map<std::string, DType> float_types{
-    {"f32", DType::f32}, {"f16", DType::f16}, {"bf16", DType::bf16}};
-
-const auto at_least_one = CLI::Range(1, 1'000'000);
-
-struct DeviceOptions {
-  void add_arch(CLI::App& command) {
-    command.add_option("--arch", arch, "The simulator's architecture")
-        ->check(CLI::IsMember({"sm_80", "sm_90a"}));
-  }
-  void add_all(CLI::App& command) {
-    command.add_option("--device", name, "cpu, sim, cuda or cuda:N; by default the best real one");
-    add_arch(command);
-    command.add_option("--threads", threads, "How many CPU threads; by default all cores")
-        ->check(at_least_one);
-  }
-
-  Device open() const {
-    if (threads)
-      set_cpu_threads(threads);
-    Device device = name.empty() ? Device::best() : Device::parse(name);
-    if (name == "sim" && !arch.empty())
-      device = Device::sim(arch);
-    int capability = 0;
-    try {
-      capability = device.compute_capability();
-    } catch (const DeviceError& error) {
-      fail("cannot use {}: {}", to_string(device), error.what());
-    }
-    if (!arch.empty() && device.is_cpu())
-      fmt::print(stderr, "serra: --arch has no effect on the cpu; add --device sim\n");
-    else if (!arch.empty() && !arch.starts_with(fmt::format("sm_{}", capability)))
-      fail("--arch is {}, but {} is an sm_{}", arch, to_string(device), capability);
-    return device;
-  }
-
-  std::string name;
-  std::string arch;
-  int threads = 0;
-};
 
 void add_case_options(CLI::App& command, CaseOptions& options) {
   command.add_option("case", options.path, "A safetensors file with an operator's arguments")
@@ -82,30 +41,6 @@ CLI::App& add_profile(CLI::App& app, ProfileOptions& options, DeviceOptions& dev
   return command;
 }
 
-CLI::App& add_bench(CLI::App& app, BenchOptions& options, DeviceOptions& device) {
-  CLI::App& command = *app.add_subcommand("bench", "Check and time operators on fixed workloads");
-  device.add_all(command);
-  command.add_option("--op", options.operators, "attention, softmax or matmul")->delimiter(',');
-  command.add_option("--workload", options.workloads, "short, uniform, skewed, long or square")
-      ->delimiter(',');
-  const auto set_dtypes = [&](const std::vector<std::string>& names) {
-    for (const std::string& name : names)
-      options.dtypes.push_back(float_types.at(name));
-  };
-  command
-      .add_option_function<std::vector<std::string>>("--dtype", set_dtypes, "By default f32,bf16")
-      ->delimiter(',')
-      ->check(CLI::IsMember(float_types));
-  command.add_flag("--small", options.small, "Shrink the workloads, as the simulator always does");
-  command.add_option("--rounds", options.rounds, "How many turns each contestant takes")
-      ->check(at_least_one)
-      ->capture_default_str();
-  command.add_option("--peers", options.python, "A Python with PyTorch, to run the peers")
-      ->type_name("PYTHON");
-  command.add_flag("--json", options.json, "Print one JSON object a line");
-  return command;
-}
-
 ExitStatus dispatch(int argc, char** argv) {
   CLI::App app("Serra: tile kernels and jagged operators", "serra");
   app.set_version_flag("--version", SERRA_VERSION);
@@ -113,10 +48,10 @@ ExitStatus dispatch(int argc, char** argv) {
   DeviceOptions device;
   RunOptions run_options;
   ProfileOptions profile_options;
-  BenchOptions bench_options;
   const CLI::App& run_command = add_run(app, run_options, device);
   const CLI::App& profile_command = add_profile(app, profile_options, device);
-  const CLI::App& bench_command = add_bench(app, bench_options, device);
+  CLI::App& bench_command = *app.add_subcommand("bench", "Check and time operators beside peers");
+  const auto bench = add_bench(bench_command);
   const CLI::App& ops_command = *app.add_subcommand("ops", "List the operators' schemas");
   try {
     app.parse(argc, argv);
@@ -133,10 +68,8 @@ ExitStatus dispatch(int argc, char** argv) {
     profile_options.device = device.open();
     return profile(profile_options);
   }
-  if (bench_command.parsed()) {
-    bench_options.device = device.open();
-    return bench(bench_options);
-  }
+  if (bench_command.parsed())
+    return bench();
   if (!ops_command.parsed())
     fail("a subcommand is needed\n\n{}", app.help());
   for (const Operator& op : operators())

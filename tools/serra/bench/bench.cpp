@@ -1,11 +1,12 @@
 // serra bench: Serra and its peers take turns on the same inputs, once each has been checked.
 
+#include "tools/serra/bench/bench.h"
+
 #include "runtime/lib/fail.h"
 #include "tools/serra/bench/limits.h"
 #include "tools/serra/bench/peers.h"
 #include "tools/serra/bench/problem.h"
 #include "tools/serra/call.h"
-#include "tools/serra/commands.h"
 #include "tools/serra/compare.h"
 #include "tools/serra/timing.h"
 

@@ -1,0 +1,38 @@
+#include "tools/serra/options.h"
+
+#include "runtime/lib/fail.h"
+
+namespace serra::cli {
+
+void DeviceOptions::add_arch(CLI::App& command) {
+  command.add_option("--arch", arch, "The simulator's architecture")
+      ->check(CLI::IsMember({"sm_80", "sm_90a"}));
+}
+
+void DeviceOptions::add_all(CLI::App& command) {
+  command.add_option("--device", name, "cpu, sim, cuda or cuda:N; by default the best real one");
+  add_arch(command);
+  command.add_option("--threads", threads, "How many CPU threads; by default all cores")
+      ->check(at_least_one);
+}
+
+Device DeviceOptions::open() const {
+  if (threads)
+    set_cpu_threads(threads);
+  Device device = name.empty() ? Device::best() : Device::parse(name);
+  if (name == "sim" && !arch.empty())
+    device = Device::sim(arch);
+  int capability = 0;
+  try {
+    capability = device.compute_capability();
+  } catch (const DeviceError& error) {
+    fail("cannot use {}: {}", to_string(device), error.what());
+  }
+  if (!arch.empty() && device.is_cpu())
+    fmt::print(stderr, "serra: --arch has no effect on the cpu; add --device sim\n");
+  else if (!arch.empty() && !arch.starts_with(fmt::format("sm_{}", capability)))
+    fail("--arch is {}, but {} is an sm_{}", arch, to_string(device), capability);
+  return device;
+}
+
+} // namespace serra::cli
