@@ -14,6 +14,8 @@ from typing import Any
 ROOT = Path(__file__).resolve().parent.parent
 NAME = "serra-bundle"
 MOST_BYTES = 40_000_000
+# The folders of FBGEMM that its Triton operators import.
+KERNELS = ["sll/triton", "triton/jagged"]
 # Every Linux machine has these, and a copy would clash with its own.
 SYSTEM_LIBRARY = re.compile(r"lib(c|m|dl|rt|pthread|stdc\+\+|gcc_s)\.so|ld-linux")
 
@@ -58,9 +60,11 @@ def add_fbgemm(folder: Path) -> None:
         output_of(sys.executable, *pip, "--no-deps", "--dest", downloads, requirement)
         with zipfile.ZipFile(next(Path(downloads).glob("*.whl"))) as wheel:
             for member in map(PurePosixPath, wheel.namelist()):
-                is_kernel = member.match("fbgemm_gpu/sll/triton/[!_]*.py")
+                is_kernel = any(member.match(f"fbgemm_gpu/{each}/[!_]*.py") for each in KERNELS)
                 if is_kernel or member.match("*.dist-info/METADATA") or "LICENSE" in member.name:
-                    (folder / member.name).write_bytes(wheel.read(str(member)))
+                    copy = folder.joinpath(*member.parts[1:])
+                    copy.parent.mkdir(parents=True, exist_ok=True)
+                    copy.write_bytes(wheel.read(str(member)))
 
 
 def main() -> None:

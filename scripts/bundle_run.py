@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs Serra's tests on a GPU and then its benchmarks, and writes one report.
+"""Runs Serra's tests on a GPU, then compute-sanitizer, then benchmarks, and writes one report.
 
 With --device sim it does the same on the simulator at small sizes, and measures no times.
 """
@@ -10,6 +10,7 @@ import importlib.util
 import json
 import os
 import platform
+import shutil
 import signal
 import subprocess
 import sys
@@ -21,8 +22,22 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 SKIP_STATUS = 77
-# The most telling first, in case time runs out.
-BENCHMARKS = [["--dtype", "bf16"], ["--dtype", "f32"]]
+SERRA = str(ROOT / "bin/serra")
+SANITIZERS = ["memcheck", "racecheck", "synccheck"]
+SLL_OPERATORS = (
+    "attention,dense_bmm,jagged_bmm,array_bmm,block_bmm,softmax,softmax2,add,mul,subtraction,cat,"
+    "pad_blocks,dense_attention,multi_head_attention"
+)
+# Each has its options, and the peers that it needs. The most telling are first.
+BENCHMARKS = {
+    "jagged_attention": (["--op", "jagged_attention", "--dtype", "bf16"], "PyTorch"),
+    "sll forward": (["--op", SLL_OPERATORS, "--dtype", "bf16", "--direction", "forward"], "FBGEMM"),
+    "sll backward": (
+        ["--op", SLL_OPERATORS, "--dtype", "bf16", "--direction", "backward"],
+        "FBGEMM",
+    ),
+}
+EVERYTHING: dict[str, tuple[list[str], str]] = {"everything": ([], "FBGEMM,PyTorch,Triton")}
 
 
 @dataclass
@@ -34,7 +49,7 @@ class Step:
 
 
 def run(name: str, command: list[str], deadline: float) -> Step:
-    """Runs one of the bundle's programs, and keeps what it printed even if it must be stopped."""
+    """Runs a program, and keeps what it printed even if it must be stopped."""
     start = time.monotonic()
     if start >= deadline:
         return Step(name, "not run: out of time", 0, "")
@@ -76,6 +91,18 @@ def describe_gpu() -> str:
         return "none found"
 
 
+def sanitize(tool: str, device: str, deadline: float) -> Step:
+    """Runs every operator both ways. The tests would not do, since some fault on purpose."""
+    name = f"compute-sanitizer {tool}"
+    folders = [os.environ.get("PATH", ""), f"{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/bin"]
+    program = shutil.which("compute-sanitizer", path=os.pathsep.join(folders))
+    if device != "cuda" or not program:
+        return Step(name, "skipped", 0, "It needs a GPU, and the CUDA toolkit's compute-sanitizer.")
+    operators = [SERRA, "bench", "--device", device, "--small", "--rounds", "1", "--dtype", "bf16"]
+    operators += ["--workload", "short,long,square"]
+    return run(name, [program, "--tool", tool, "--error-exitcode", "9", *operators], deadline)
+
+
 def render(facts: dict[str, str], tests: list[Step], benchmarks: list[Step]) -> str:
     lines = ["# Serra report", "", *(f"- {key}: {value}" for key, value in facts.items()), ""]
     lines += ["| Step | Result | Seconds |", "|---|---|---|"]
@@ -89,8 +116,10 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cuda", "sim"], default="cuda")
     parser.add_argument("--report", type=argparse.FileType("w"), default="serra-report.md")
-    parser.add_argument("--seconds", type=float, default=450, help="the most for the whole run")
+    parser.add_argument("--all", action="store_true", help="every operator, dtype and peer")
+    parser.add_argument("--seconds", type=float, help="the most for the run: 450, or 3600 for all")
     options = parser.parse_args()
+    seconds = options.seconds or (3600 if options.all else 450)
     start = time.monotonic()
     bundle = json.loads((ROOT / "share/serra/bundle.json").read_text())
     has_peers = importlib.util.find_spec("torch") is not None
@@ -107,16 +136,22 @@ def main() -> int:
         # Whatever a stopped step leaves behind goes with this folder.
         os.environ |= {"TMPDIR": scratch, "SERRA_CACHE_DIR": f"{scratch}/cache"}
         chosen = [test for test in bundle["tests"] if test["device"] == options.device]
-        halfway = start + options.seconds / 2
+        halfway = start + seconds / 2
         with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), 8)) as pool:
+            sanitized = [pool.submit(sanitize, t, options.device, halfway) for t in SANITIZERS]
             tests = list(pool.map(lambda test: run(test["name"], test["command"], halfway), chosen))
+            tests += [each.result() for each in sanitized]
 
-        bench = ["bin/serra", "bench", "--device", options.device, "--rounds", "3"]
-        bench += ["--peers", sys.executable] if has_peers else []
-        benchmarks = [
-            run(" ".join(["bench", *choice]), bench + choice, start + options.seconds)
-            for choice in BENCHMARKS
-        ]
+        saved = Path(scratch, "measurements.jsonl")
+        bench = [SERRA, "bench", "--device", options.device, "--rounds", "3", "--save", str(saved)]
+        bench += ["--workload", "short,square"] if options.device == "sim" else []
+        benchmarks = []
+        for name, (choice, peers) in (EVERYTHING if options.all else BENCHMARKS).items():
+            against = ["--peers", sys.executable, "--against", peers] if has_peers else []
+            benchmarks.append(run(f"bench {name}", bench + choice + against, start + seconds))
+        if options.device == "cuda":
+            summary = [SERRA, "bench", "summary", str(saved)]
+            benchmarks.insert(0, run("summary", summary, time.monotonic() + 10))
 
     with options.report as report:
         report.write(render(facts, tests, benchmarks))

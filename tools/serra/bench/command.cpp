@@ -6,13 +6,30 @@
 namespace serra::cli {
 namespace {
 
-void add_options(CLI::App& command, BenchOptions& options, DeviceOptions& device) {
-  device.add_all(command);
-  command.add_option("--op", options.operators, "attention, softmax or matmul")->delimiter(',');
-  command.add_option("--workload", options.workloads, "short, uniform, skewed, long or square")
-      ->delimiter(',');
-  const auto set_dtypes = [&](const std::vector<std::string>& names) {
-    for (const std::string& name : names)
+struct Choices {
+  DeviceOptions device;
+  BenchOptions bench;
+  std::vector<std::filesystem::path> saved;
+};
+
+void add_output_options(CLI::App& command, ReportOptions& options) {
+  command.add_flag("--json", options.json, "Print one JSON object a line");
+  command.add_option("--chart", options.chart, "Draw the summary as SVG")->type_name("FILE");
+}
+
+void add_options(CLI::App& command, BenchOptions& options) {
+  const auto add_list = [&](const char* name, std::vector<std::string>& list, const char* help) {
+    return command.add_option(name, list, help)->delimiter(',');
+  };
+  std::string names;
+  for (const Benchmark& benchmark : benchmarks())
+    names.append(benchmark.name).append(", ");
+  add_list("--op", options.operators, (names + "or a name in the registry").c_str());
+  add_list("--workload", options.workloads, "short, uniform, skewed, long or square");
+  add_list("--direction", options.directions, "By default both")
+      ->check(CLI::IsMember({"forward", "backward"}));
+  const auto set_dtypes = [&](const std::vector<std::string>& dtypes) {
+    for (const std::string& name : dtypes)
       options.dtypes.push_back(float_types.at(name));
   };
   command
@@ -20,22 +37,47 @@ void add_options(CLI::App& command, BenchOptions& options, DeviceOptions& device
       ->delimiter(',')
       ->check(CLI::IsMember(float_types));
   command.add_flag("--small", options.small, "Shrink the workloads, as the simulator always does");
+  command.add_flag("--beyond-cache", options.beyond_cache,
+                   "Run the memory-bound operators, on batches that outgrow the cache");
   command.add_option("--rounds", options.rounds, "How many turns each contestant takes")
       ->check(at_least_one)
       ->capture_default_str();
-  command.add_option("--peers", options.python, "A Python with PyTorch, to run the peers")
-      ->type_name("PYTHON");
-  command.add_flag("--json", options.json, "Print one JSON object a line");
+  command.add_option("--memory", options.most_gigabytes, "Skip a job whose tensors take more")
+      ->type_name("GB")
+      ->check(CLI::PositiveNumber);
+  CLI::Option* peers =
+      command.add_option("--peers", options.python, "A Python with PyTorch, to run the peers")
+          ->type_name("PYTHON");
+  add_list("--against", options.families, "Run only these peers")
+      ->check(CLI::IsMember({"FBGEMM", "PyTorch", "Triton"}, CLI::ignore_case))
+      ->needs(peers);
+  add_output_options(command, options.report);
+  command.get_option("--chart")->needs(peers);
+  command.add_option("--save", options.report.save, "Append the JSON lines to a file too")
+      ->type_name("FILE");
 }
 
 } // namespace
 
 std::function<ExitStatus()> add_bench(CLI::App& command) {
-  const auto state = std::make_shared<std::pair<BenchOptions, DeviceOptions>>();
-  add_options(command, state->first, state->second);
-  return [state] {
-    state->first.device = state->second.open();
-    return bench(state->first);
+  const auto choices = std::make_shared<Choices>();
+  command.require_subcommand(0, 1);
+  choices->device.add_all(command);
+  add_options(command, choices->bench);
+
+  CLI::App* summary = command.add_subcommand("summary", "Sum up the runs that --save kept");
+  summary->add_option("files", choices->saved, "JSON lines")->required();
+  add_output_options(*summary, choices->bench.report);
+
+  return [=] {
+    if (summary->parsed()) {
+      Report report(choices->bench.report);
+      report.load(choices->saved);
+      report.finish();
+      return success;
+    }
+    choices->bench.device = choices->device.open();
+    return bench(choices->bench);
   };
 }
 

@@ -9,6 +9,7 @@
 #include <ctime>
 #include <latch>
 #include <thread>
+#include <unistd.h>
 
 namespace serra::cli {
 namespace {
@@ -93,6 +94,14 @@ double measure_core_share() {
   threads.clear();
   const double used = static_cast<double>(std::clock() - used_before) / CLOCKS_PER_SEC;
   return used / (std::chrono::duration<double>(Clock::now() - start).count() * cpu_threads());
+}
+
+double cache_bytes(Device device) {
+  constexpr long assumed = 64 << 20;
+  const long known = device.is_cpu()
+                         ? std::max(sysconf(_SC_LEVEL3_CACHE_SIZE), sysconf(_SC_LEVEL2_CACHE_SIZE))
+                         : 0;
+  return static_cast<double>(known > 0 ? known : assumed);
 }
 
 double measure_copy_bandwidth(const Stream& stream, std::size_t bytes) {

@@ -1,7 +1,6 @@
 #include "tools/serra/bench/peers.h"
 
 #include "runtime/lib/fail.h"
-#include "tools/serra/json.h"
 
 #include <array>
 #include <cstring>
@@ -92,14 +91,17 @@ const std::string& Peers::versions() const {
   return impl_->versions;
 }
 
-std::vector<Contestant> Peers::load(const TensorFile& file) {
+std::vector<Contestant> Peers::load(const TensorFile& file,
+                                    const std::vector<std::string>& families) {
   const fs::path path = impl_->folder / "case.safetensors";
   save_safetensors(path, file);
   std::vector<Contestant> forms;
-  for (const Json& form : impl_->ask({{"do", "load"}, {"path", path.string()}})) {
+  for (const Json& form :
+       impl_->ask({{"do", "load"}, {"path", path.string()}, {"families", families}})) {
     forms.push_back({form["name"], std::nullopt, form.value("remark", "")});
     if (form.contains("error"))
       forms.back().error = form["error"].get<double>();
+    forms.back().check_ms = form.value("ms", 0.0);
   }
   fs::remove(path);
   return forms;
@@ -107,6 +109,10 @@ std::vector<Contestant> Peers::load(const TensorFile& file) {
 
 double Peers::time(const std::string& name, int calls) {
   return impl_->ask({{"do", "time"}, {"name", name}, {"calls", calls}});
+}
+
+Json Peers::ask(const Json& request) {
+  return impl_->ask(request);
 }
 
 double Peers::measure_matmul_rate() {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "serra/runtime/safetensors.h"
-#include "tools/serra/bench/report.h"
+#include "tools/serra/bench/measurement.h"
 
 #include <memory>
 
@@ -16,13 +16,15 @@ public:
   ~Peers();
 
   const std::string& versions() const;
-  /// Hands over a case that also holds `rows` and their `expected` values, and has each form that
-  /// applies run it once. Returns them with their errors, or with why they did not run.
-  std::vector<Contestant> load(const TensorFile& file);
+  /// Hands over a trial, and has each form that applies run it once: those of `families`, or with
+  /// none, all. Returns them with their errors, or with why they did not run.
+  std::vector<Contestant> load(const TensorFile& file, const std::vector<std::string>& families);
   /// The median milliseconds of `calls` calls of a form.
   double time(const std::string& name, int calls);
   /// The FLOP a second of a large cuBLAS product in the dtype of the loaded case.
   double measure_matmul_rate();
+  /// Any other request, and its reply.
+  Json ask(const Json& request);
 
 private:
   struct Impl;

@@ -3,13 +3,14 @@
 Each request is a line of JSON on descriptor 3, and gets one line in reply:
 
     start {device, threads}  the peers' versions
-    load {path}              for each form, its name, and its error or why it did not run
+    load {path, families}    for each form, its name, and its error or why it did not run
     time {name, calls}       the median milliseconds of a form
     matmul_rate              the FLOP a second of a large product
 
 Beside the simulator, the GPU's forms run on the CPU, with Triton's interpreter.
 """
 
+import importlib.metadata
 import itertools
 import json
 import math
@@ -23,24 +24,26 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import peer_forms
+import peer_attention  # noqa: F401
+import peer_batched  # noqa: F401
+import peer_fbgemm  # noqa: F401
 import torch
+from peer_case import FORMS, Call, Case, Form, NotApplicableError
 
-DTYPES = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16, "I64": torch.int64}
+
+def versions() -> str:
+    names = {"torch", "triton", "fbgemm_gpu", "fbgemm_gpu_cpu"}
+    found = {
+        (each.name.replace("-", "_"), each.version) for each in importlib.metadata.distributions()
+    }
+    return ", ".join(f"{name} {version}" for name, version in sorted(found) if name in names)
 
 
-def read_case(path: Path) -> tuple[dict[str, torch.Tensor], dict[str, str]]:
-    """Reads safetensors by itself, so that the peers need nothing but PyTorch."""
-    with path.open("rb") as file:
-        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-        start = file.tell()
-    data = torch.from_file(str(path), size=path.stat().st_size, dtype=torch.uint8)[start:]
-    metadata = header.pop("__metadata__")
-    tensors = {}
-    for name, entry in header.items():
-        elements = data[slice(*entry["data_offsets"])].clone().view(DTYPES[entry["dtype"]])
-        tensors[name] = elements.reshape(entry["shape"])
-    return tensors, metadata
+def reason(failure: Exception) -> str:
+    text = str(failure).strip().partition("\n")[0][:100]
+    if isinstance(failure, NotApplicableError):
+        return text
+    return f"failed with {type(failure).__name__}: {text}"
 
 
 class Server:
@@ -48,7 +51,7 @@ class Server:
         self.device = torch.device("cpu")
         self.gpu_forms = False
         self.dtype = torch.float32
-        self.calls: dict[str, peer_forms.Call] = {}
+        self.calls: dict[str, Call] = {}
 
     def start(self, device: str, threads: int) -> str:
         self.gpu_forms = device != "cpu"
@@ -59,37 +62,37 @@ class Server:
             torch.cuda.set_device(self.device)
         torch.set_num_threads(threads)
         torch.set_grad_enabled(False)
-        return peer_forms.versions()
+        return versions()
 
-    def load(self, path: str) -> list[dict[str, Any]]:
+    def load(self, path: str, families: list[str]) -> list[dict[str, Any]]:
         self.calls.clear()
         torch.cuda.empty_cache()
-        tensors, metadata = read_case(Path(path))
-        rows, expected = tensors.pop("rows").to(self.device), tensors.pop("expected").double()
-        case = peer_forms.Case(
-            {name.removeprefix("in."): value.to(self.device) for name, value in tensors.items()},
-            max_length=int(metadata.get("max_seq_len", 0)),
-            allow_tf32=metadata.get("allow_tf32") == "true",
-        )
+        case = Case(Path(path), self.device)
         self.dtype = case.dtype
         torch.backends.cuda.matmul.allow_tf32 = case.allow_tf32
+        wanted = tuple(family.lower() for family in families) or ""
+        outcomes = [
+            {"name": form.name} | self.attempt(form, case)
+            for form in FORMS[case.benchmark]
+            if (form.on_gpu if self.gpu_forms else form.on_cpu)
+            and form.name.lower().startswith(wanted)
+        ]
+        # A form that declines with no reason is not worth a line.
+        return [outcome for outcome in outcomes if outcome.get("remark") != ""]
 
-        outcomes: list[dict[str, Any]] = []
-        for form in peer_forms.FORMS[metadata["op"]]:
-            if not (form.on_gpu if self.gpu_forms else form.on_cpu):
-                continue
-            try:
-                call = form.prepare(case)
-                actual = call()[rows].cpu().double()
-                error = float((actual - expected).abs().max() / expected.abs().max())
-                if not math.isfinite(error):
-                    raise peer_forms.NotApplicableError("WRONG: its result is not finite")
-            except Exception as failure:  # One peer's limits are a finding, not the end of the run.
-                outcomes.append({"name": form.name, "remark": peer_forms.reason(failure)})
-            else:
-                self.calls[form.name] = call
-                outcomes.append({"name": form.name, "error": error})
-        return outcomes
+    def attempt(self, form: Form, case: Case) -> dict[str, Any]:
+        try:
+            call = form.prepare(case)
+            start = time.perf_counter()
+            result = call()
+            milliseconds = (time.perf_counter() - start) * 1e3
+            error = case.error(result)
+            if not math.isfinite(error):
+                raise NotApplicableError("WRONG: its result is not finite")
+        except Exception as failure:  # One peer's limits are a finding, not the end of the run.
+            return {"remark": reason(failure)}
+        self.calls[form.name] = call
+        return {"error": error} | ({} if self.gpu_forms else {"ms": milliseconds})
 
     def time(self, name: str, calls: int) -> float:
         return self.median_ms(self.calls[name], calls)
@@ -99,7 +102,7 @@ class Server:
         a, b = torch.rand(2, side, side, dtype=self.dtype, device=self.device) * 2 - 1
         return 2 * side**3 / self.median_ms(lambda: a @ b, 5) * 1e3
 
-    def median_ms(self, call: peer_forms.Call, calls: int) -> float:
+    def median_ms(self, call: Call, calls: int) -> float:
         on_gpu = self.device.type == "cuda"
         mark: Callable[[], Any] = record_event if on_gpu else time.perf_counter
         marks = [mark()]

@@ -1,34 +1,66 @@
-// What is benchmarked: an operator's inputs on a workload, its useful work, and a reference.
+// What is benchmarked: an operator's arguments on a workload, its useful work, and its formulas.
+// An operator treats its segments apart, so a sample of them can be checked alone.
 #pragma once
 
-#include "serra/runtime/safetensors.h"
+#include "serra/ops/schema.h"
+#include "tools/serra/bench/matrix.h"
 #include "tools/serra/bench/workload.h"
 
+#include <functional>
 #include <span>
 
 namespace serra::cli {
 
-struct Problem {
-  /// A case on the host, as `serra run` reads it.
-  TensorFile file;
-  /// FLOP, or if the benchmark is bound by memory, the bytes of each input and output once.
-  double work = 0;
+enum class Direction : std::uint8_t { forward, backward };
+
+inline std::string_view to_string(Direction direction) {
+  return direction == Direction::forward ? "forward" : "backward";
+}
+
+/// The matrix that one segment has in a row-major tensor, counted in elements.
+struct Part {
+  i64 start;
+  i64 rows;
+  i64 columns;
+  i64 row_stride = columns;
 };
+
+struct Layout {
+  Dims shape;
+  /// One for each segment.
+  std::vector<Part> parts;
+};
+
+/// One segment's parts of tensors, by name.
+using Parts = std::map<std::string, Matrix>;
+
+struct Problem {
+  /// Offsets and lengths, on the host, and scalars. The length bound and TF32 are added by name.
+  std::map<std::string, Argument> given;
+  /// The inputs that the formulas read. Those that are not given are random.
+  std::map<std::string, Layout> inputs;
+  Layout output;
+  /// Of each direction: FLOP, or if memory is the bound, the elements that must be read or written.
+  double forward_work = 0;
+  double backward_work = 2 * forward_work;
+  std::function<Matrix(const Parts& in)> forward;
+  /// The gradient of each differentiable input.
+  std::function<Parts(const Parts& in, const Matrix& grad)> backward = {};
+};
+
+enum class Bound : std::uint8_t { arithmetic, memory };
 
 struct Benchmark {
   std::string_view name;
-  bool memory_bound;
-  const std::vector<std::string>& (*workloads)();
-  Problem (*make)(const Workload& workload, DType dtype, bool allow_tf32);
-  /// One row of the output, computed in float64.
-  std::vector<double> (*reference)(const Workload& workload, const TensorFile& file,
-                                   std::int64_t row);
+  /// In the registry.
+  std::string_view op;
+  Bound bound;
+  Problem (*make)(const Workload& workload);
+  const std::vector<std::string>& (*workloads)() = Workload::jagged_names;
+  /// For an operator that takes no floats, and so runs once whatever dtypes are chosen.
+  std::optional<DType> only_dtype = std::nullopt;
 };
 
 std::span<const Benchmark> benchmarks();
-
-/// The rows that are checked, since a whole reference would take far longer than the benchmark:
-/// the ends of the output and of its longest segment, and a seeded sample of the rest.
-std::vector<std::int64_t> rows_to_check(const Workload& workload);
 
 } // namespace serra::cli

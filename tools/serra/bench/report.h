@@ -1,57 +1,43 @@
-// What one benchmark found, and how it is printed.
+// Prints and saves the records of a run.
 #pragma once
 
 #include "serra/runtime/device.h"
-#include "serra/runtime/dtype.h"
+#include "tools/serra/json.h"
 
-#include <optional>
-#include <vector>
+#include <filesystem>
+#include <fstream>
 
 namespace serra::cli {
 
-/// Serra, or one way in which a peer does the same job.
-struct Contestant {
-  std::string name;
-  /// Against the float64 reference; nothing if it did not run.
-  std::optional<double> error;
-  /// Why it was not timed, if it failed, was wrong or was left out.
-  std::string remark;
-  /// The median of each turn.
-  std::vector<double> milliseconds;
-};
-
-struct Measurement {
-  std::string benchmark;
-  std::string workload;
-  DType dtype;
-  bool allow_tf32;
-  std::int64_t segments;
-  std::int64_t rows;
-  std::int64_t width;
-  std::size_t rows_checked;
-  double tolerance;
-  bool memory_bound;
-  /// Bytes if it is bound by memory, and otherwise FLOP.
-  double work;
-  /// Serra is the first.
-  std::vector<Contestant> contestants = {};
-  /// The hardware's best rate in any round, in work a second; 0 if it was not measured.
-  double limit = 0;
-  std::string limit_name = {};
-  /// On a CPU, how much of the cores was free in each round.
-  std::vector<double> core_shares = {};
+struct ReportOptions {
+  bool json = false;
+  /// Where JSON lines are appended, and where the chart goes; either may be empty.
+  std::filesystem::path save;
+  std::filesystem::path chart;
 };
 
 /// Prints as it goes, so that a run that is cut short keeps what it had.
 class Report {
 public:
-  Report(Device device, std::string_view peer_versions, bool json);
-  void add(const Measurement& measurement) const;
-  /// Says what was compiled and what came from the cache.
-  void finish() const;
+  /// A file that cannot be written is an ArgumentError now, and not after the run.
+  explicit Report(ReportOptions options);
+
+  void start(Device device, std::string_view peer_versions);
+  void add(const Json& record);
+  /// Takes the place of a run with the lines that runs have saved. A later record of a job replaces
+  /// an earlier one.
+  void load(const std::vector<std::filesystem::path>& files);
+  /// Sums up, and says what was compiled and what came from the cache.
+  void finish();
 
 private:
-  bool json_;
+  void emit(const Json& line);
+
+  ReportOptions options_;
+  std::ofstream saved_;
+  std::string caption_;
+  std::vector<Json> records_;
+  bool ran_ = false;
 };
 
 } // namespace serra::cli

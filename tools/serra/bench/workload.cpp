@@ -12,7 +12,6 @@ struct Recipe {
   std::int64_t (*length)(Random&, std::int64_t most);
   std::int64_t max_length;
   std::int64_t width;
-  /// Each head is a segment of its own.
   int heads;
   int cpu_batch;
   int gpu_batch;
@@ -81,17 +80,27 @@ std::optional<Workload> Workload::make(std::string_view name, Scale scale) {
                     scale == Scale::small ? small_length : recipe->max_length,
                     recipe->width};
   Random random(1);
-  for (int item = 0; item < batch; ++item) {
-    const std::int64_t length = recipe->length(random, workload.max_length);
-    for (int head = 0; head < recipe->heads; ++head)
-      workload.offsets.push_back(workload.rows() + length);
-  }
+  for (int item = 0; item < batch; ++item)
+    workload.offsets.push_back(workload.rows() + recipe->length(random, workload.max_length));
+  workload.offsets = workload.repeated(recipe->heads).offsets;
+  workload.heads = recipe->heads;
   return workload;
 }
 
-std::pair<std::int64_t, std::int64_t> Workload::segment_of(std::int64_t row) const {
-  const auto end = std::ranges::upper_bound(offsets, row);
-  return {end[-1], end[0]};
+std::int64_t Workload::longest() const {
+  std::int64_t most = 0;
+  for (std::int64_t segment = 0; segment < segments(); ++segment)
+    most = std::max(most, length(segment));
+  return most;
+}
+
+Workload Workload::repeated(std::int64_t times) const {
+  Workload result = *this;
+  if (times > 1)
+    result.name += " x" + std::to_string(times);
+  for (std::int64_t segment = segments(); segment < times * segments(); ++segment)
+    result.offsets.push_back(result.rows() + length(segment % segments()));
+  return result;
 }
 
 double Random::uniform() {

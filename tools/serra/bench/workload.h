@@ -19,13 +19,19 @@ struct Workload {
 
   std::int64_t rows() const { return offsets.back(); }
   std::int64_t segments() const { return std::ssize(offsets) - 1; }
-  /// The first row of the segment that holds `row`, and the row after its last.
-  std::pair<std::int64_t, std::int64_t> segment_of(std::int64_t row) const;
+  std::int64_t length(std::int64_t segment) const {
+    return offsets[segment + 1] - offsets[segment];
+  }
+  std::int64_t longest() const;
+  /// Puts the segments after themselves `times - 1` times, and says so in the name.
+  Workload repeated(std::int64_t times) const;
 
   std::string name;
   std::vector<std::int64_t> offsets;
   std::int64_t max_length;
   std::int64_t width;
+  /// Each head is a run of segments of its own, and all have the same lengths.
+  std::int64_t heads = 1;
 };
 
 /// The same numbers on every machine, which the standard's distributions do not promise.
