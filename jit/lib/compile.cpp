@@ -67,6 +67,7 @@ void lower(TracedKernel& kernel, const Target& target, bool verify, std::optiona
   mlir::PassManager passes(kernel.module().getContext());
   if (target.is_gpu()) {
     tile::GpuPipelineOptions options;
+    options.arch = target.capability;
     options.stages = kernel.options.stages;
     options.sharedLimit = target.shared_limit;
     tile::buildGpuPipeline(passes, options);

@@ -2,6 +2,7 @@
 
 #include "serra/mlir/Dialect/Tile.h"
 #include "serra/mlir/Passes.h"
+#include "serra/mlir/Target/Host.h"
 
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
@@ -33,12 +34,17 @@ void buildGpuPipeline(OpPassManager& pm, const GpuPipelineOptions& options) {
   addSimplification(kernel);
   // After the last canonicalisation, which would fold the conversions back into the arithmetic.
   kernel.addPass(createPromoteHalves());
-  kernel.addPass(createAssignLayouts());
+  kernel.addPass(createSkipMasks());
+  kernel.addPass(createAssignLayouts({options.arch}));
   kernel.addPass(createStageShared());
   kernel.addPass(createPipelineLoops({options.stages, options.sharedLimit}));
   // Barriers depend on which buffers share bytes.
   pm.addPass(createPlanMemory({options.sharedLimit}));
   pm.addNestedPass<func::FuncOp>(createPlaceBarriers());
+  // A product may run on until the next barrier.
+  pm.addNestedPass<func::FuncOp>(createOverlapProducts());
+  // Last, so that both versions of a loop share their buffers and barriers.
+  pm.addNestedPass<func::FuncOp>(createSkipBounds());
   pm.addPass(createLowerToNVVM());
   pm.addPass(createExpandMath({/*gpu=*/true}));
   pm.addPass(createConvertToLLVM());
@@ -48,7 +54,8 @@ void buildGpuPipeline(OpPassManager& pm, const GpuPipelineOptions& options) {
 void buildCpuPipeline(OpPassManager& pm, const CpuPipelineOptions& options) {
   OpPassManager& kernel = pm.nest<func::FuncOp>();
   addSimplification(kernel);
-  kernel.addPass(createPromoteHalves({/*dots=*/true}));
+  bool pairs = CpuTarget::withFeatures(options.features).multipliesPairs();
+  kernel.addPass(createPromoteHalves({/*dots=*/true, pairs}));
   kernel.addPass(createCSEPass());
   kernel.addPass(createHoistScalars());
   pm.addPass(createLowerToVectors({options.features}));

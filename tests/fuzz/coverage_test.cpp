@@ -30,6 +30,10 @@ TEST_CASE("every instruction form that the compiler emits is calibrated") {
     }
     store(y, {0, 0}, dot(load(x, {0, 0}, {16, 8}), transpose(load(x, {0, 0}, {8, 8}))));
   });
+  Kernel groups("groups", [](const Dense<>& x, const Dense<>& y) {
+    Tile a = load(x, {0, 0}, {128, 32}), b = load(x, {0, 0}, {32, 32});
+    store(y, {0, 0}, dot(cast(dot(a, b), b.dtype()), transpose(b)));
+  });
   Kernel updates("updates", [](const Ptr<>& x) {
     Tile value = atomic_add(x, 1);
     atomic_add(x, value);
@@ -46,7 +50,9 @@ TEST_CASE("every instruction form that the compiler emits is calibrated") {
       Tensor x = Tensor::placeholder(device, dtype, {64, 64});
       if (dtype != DType::i8)
         updates.precompile(device, x);
-      // Only atomics differ between the architectures.
+      if (device.index() > 0 && size_of(dtype) == 2)
+        groups.precompile(device, {.warps = 8}, x, x);
+      // Nothing else differs between the architectures.
       if (device.index() > 0)
         continue;
       if (dtype != DType::i32 && dtype != DType::bf16)

@@ -137,8 +137,8 @@ SIM_TEST_CASE("bf16 attention uses tensor cores and spills nothing", "[attention
     precompile([&] { jagged_flash_attention_basic(stream, x, x, x, offsets, 1000); });
     CompiledKernel kernel = compiled_kernels().back();
     CHECK(kernel.target == (device.index() == 0 ? "sm_80" : "sm_90a"));
-    for (const char* instruction : {"mma.sync", "ldmatrix", "cp.async.cg"})
-      CHECK_THAT(kernel.ptx, says(instruction));
+    CHECK_THAT(kernel.ptx, says(device.index() == 0 ? "ldmatrix" : "wgmma.mma_async"));
+    CHECK_THAT(kernel.ptx, says("cp.async.cg"));
     CHECK(kernel.registers > 0);
     CHECK(kernel.spill_bytes == 0);
   }

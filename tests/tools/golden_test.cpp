@@ -33,9 +33,9 @@ DEVICE_TEST_CASE("the golden cases pass", "[golden]") {
     CAPTURE(path);
     REQUIRE(op != operators().end());
     auto ways = variants(*op, load_safetensors(path));
-    // Both simulated GPUs run the same instructions, so the second takes only the cases in f16.
+    // The simulated GPUs differ only in their 16-bit products, so the second takes only those.
     if (device == Device::sim(1))
-      ways.resize(ways.size() > 1 ? 1 : 0);
+      ways.resize(ways.size() > 1 ? 2 : 0);
     for (std::vector<std::string> options : ways) {
       options.insert(options.begin(), {"run", path, "--check", "--device", to_string(device)});
       const Outcome outcome = run_serra(options);

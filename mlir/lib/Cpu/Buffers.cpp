@@ -5,7 +5,6 @@
 namespace mlir::tile {
 
 Value VectorLowering::allocate(RankedTensorType type) {
-  constexpr int64_t kCacheLine = 64;
   return AllocOp::create(b, b.pointerType(), arena, type.getNumElements() * elementBytes(type),
                          kCacheLine, IntegerAttr());
 }

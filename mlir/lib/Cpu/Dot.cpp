@@ -1,6 +1,6 @@
 // The CPU's matrix product. The right operand is taken in panels that fit the L1 cache. For each, a
 // block of the result stays in registers while the panel's rows stream past, each scaled by one
-// element of the left operand.
+// element of the left operand. Where bf16 is multiplied in pairs, a step takes two rows at once.
 
 #include "mlir/lib/Cpu/VectorLowering.h"
 
@@ -11,6 +11,16 @@ namespace {
 
 /// Half of a small L1 cache, which leaves room for the left operand and the result.
 constexpr int64_t kPanelBytes = 16384;
+/// The height of the blocks that finish what the tall ones leave.
+constexpr int64_t kLowBlock = 2;
+
+/// `sums` plus the products of two bf16 in each 32-bit lane.
+Value multiplyPairs(Emitter& b, Value lhs, Value rhs, Value sums) {
+  auto halves = VectorType::get(2 * widthOf(sums), b.getBF16Type());
+  Values operands = {sums, b.bitcast(lhs, halves), b.bitcast(rhs, halves)};
+  StringAttr name = b.getStringAttr("llvm.x86.avx512bf16.dpbf16ps.512");
+  return LLVM::CallIntrinsicOp::create(b, sums.getType(), name, operands).getResult(0);
+}
 
 } // namespace
 
@@ -20,6 +30,9 @@ struct VectorLowering::Product {
   TransposeOp lhsTranspose; ///< Not null if `lhs` holds its source.
   Value rows, depth;
   unsigned width;
+  int64_t stepDepth; ///< 2 for pairs, else 1.
+  /// The loads whose next tiles are fetched while this product is computed.
+  SmallVector<LoadOp> upcoming;
 };
 
 /// Part of the right operand: `vectors` wide from `column` on, and `depth` deep from `start` on.
@@ -28,7 +41,7 @@ struct VectorLowering::Panel {
   unsigned vectors;
   Value start, depth;
   Value buffer;
-  RankedTensorType type;
+  RankedTensorType type; ///< Of the buffer, which has a row for each step.
 };
 
 void VectorLowering::lowerDot(DotOp op) {
@@ -38,12 +51,14 @@ void VectorLowering::lowerDot(DotOp op) {
     product.lhsTranspose = transpose;
   product.lhs = bufferOf(product.lhsTranspose ? transpose.getSource() : op.getLhs());
   product.result = destination(op);
+  product.upcoming = loadsToPrefetch(op);
 
   ArrayRef<int64_t> shape = shapeOf(op);
   Extent extent = extents.needed(op);
   product.rows = count(extent[0], shape[0]);
   product.depth = count(ExtentAnalysis::depth(op), shapeOf(op.getLhs())[1]);
   product.width = std::min<int64_t>(shape[1], target.vectorWidth());
+  product.stepDepth = multipliesPairs(op) ? 2 : 1;
 
   // Wide panels while they fit in the columns that matter, and then single vectors.
   unsigned vectors = std::min<int64_t>(shape[1] / product.width, target.vectorRegisters() / 8);
@@ -52,6 +67,7 @@ void VectorLowering::lowerDot(DotOp op) {
   Value split = b.bitAnd(b.add(columns, product.width - 1), -step);
   if (getConstantIntValue(split) != 0)
     b.loop(b.i64(0), split, step, [&](Value column) { multiplyColumns(product, column, vectors); });
+  product.upcoming.clear();
   if (vectors > 1 && !matchPattern(b.less(split, columns), m_Zero()))
     b.loop(split, columns, product.width,
            [&](Value column) { multiplyColumns(product, column, 1); });
@@ -66,19 +82,22 @@ void VectorLowering::multiplyColumns(Product& product, Value column, unsigned ve
   auto multiplyFrom = [&](Value start) {
     Panel panel{column, vectors, start, b.min(b.sub(product.depth, start), b.i64(most))};
     // The rows of a panel within a much wider buffer would compete for a few sets of the cache.
-    if (buffers.contains(rhs) && type.getDimSize(1) <= kUnroll * product.width) {
+    if (buffers.contains(rhs) && type.getDimSize(1) <= kUnroll * product.width &&
+        product.stepDepth == 1) {
       panel.buffer = address(buffers[rhs], type, {start, column});
       panel.type = type;
     } else {
-      panel.type = type.clone({most, columns});
+      Type element = product.stepDepth == 1 ? type.getElementType() : b.getI32Type();
+      panel.type = RankedTensorType::get({most / product.stepDepth, columns}, element);
       panel.buffer = allocate(panel.type);
-      b.loop(b.i64(0), panel.depth, 1, [&](Value k) {
-        for (int64_t offset = 0; offset < columns; offset += product.width)
-          write(evaluate(rhs, {{b.add(start, k), b.add(column, offset)}, product.width}),
-                panel.buffer, panel.type, {{k, b.i64(offset)}, product.width});
-      });
+      packPanel(product, panel);
     }
-    multiplyPanel(product, panel);
+
+    // The panels in the order that they are taken, for sharing out the prefetches.
+    int64_t deep = type.getDimSize(0) / most;
+    Value number = b.add(b.mul(b.shiftRight(column, llvm::Log2_64(columns)), deep),
+                         b.shiftRight(start, llvm::Log2_64(most)));
+    multiplyPanel(product, panel, number, deep * type.getDimSize(1) / columns);
   };
   if (most == type.getDimSize(0))
     return multiplyFrom(b.i64(0));
@@ -86,65 +105,109 @@ void VectorLowering::multiplyColumns(Product& product, Value column, unsigned ve
   b.loop(b.i64(0), b.max(product.depth, b.i64(1)), most, multiplyFrom);
 }
 
-void VectorLowering::multiplyPanel(Product& product, const Panel& panel) {
+void VectorLowering::packPanel(Product& product, const Panel& panel) {
+  auto words = VectorType::get(product.width, b.getI32Type());
+  b.loop(b.i64(0), panel.depth, product.stepDepth, [&](Value k) {
+    for (int64_t offset = 0; offset < panel.type.getDimSize(1); offset += product.width) {
+      auto row = [&](int64_t further) {
+        Values index = {b.add(b.add(panel.start, k), further), b.add(panel.column, offset)};
+        return evaluateWide(product.op.getRhs(), {index, product.width});
+      };
+      Value packed = row(0);
+      if (product.stepDepth == 2) {
+        Value second = b.shiftLeft(arith::ExtUIOp::create(b, words, row(1)), 16);
+        packed = b.bitOr(arith::ExtUIOp::create(b, words, packed),
+                         b.select(b.less(b.add(k, 1), panel.depth), second, b.integer(words, 0)));
+      }
+      Values index = {b.shiftRight(k, product.stepDepth - 1), b.i64(offset)};
+      write(packed, panel.buffer, panel.type, {index, product.width});
+    }
+  });
+}
+
+void VectorLowering::multiplyPanel(Product& product, const Panel& panel, Value number,
+                                   int64_t panels) {
+  // Six rows take three quarters of the registers, and load the least for each multiplication. A
+  // single vector needs eight independent sums to hide the latency of an FMA.
+  int64_t rows = shapeOf(product.op)[0];
+  int64_t height = std::min<int64_t>({rows, target.vectorRegisters() / 2 / panel.vectors, 8});
+  Value end = product.rows;
+  if (height == 4 && rows >= 32) {
+    height = 6;
+    Value rounded = b.add(product.rows, kLowBlock - 1);
+    end = b.sub(rounded, b.createOrFold<arith::RemUIOp>(rounded, b.i64(height)));
+  }
+
+  Value blocks = b.createOrFold<arith::DivUIOp>(b.add(end, height - 1), b.i64(height));
+  Prefetcher prefetcher = sharePrefetches(product.upcoming, b.mul(blocks, panels));
+  b.loop(b.i64(0), end, height, {b.mul(number, blocks)}, [&](Value top, ValueRange turn) {
+    prefetcher(turn.front());
+    multiplyBlock(product, panel, top, height);
+    return Values{b.add(turn.front(), 1)};
+  });
+  if (end != product.rows)
+    b.loop(end, product.rows, kLowBlock,
+           [&](Value top) { multiplyBlock(product, panel, top, kLowBlock); });
+}
+
+void VectorLowering::multiplyBlock(Product& product, const Panel& panel, Value top,
+                                   int64_t height) {
   DotOp op = product.op;
   Type element = op.getType().getElementType();
-  // Half of the registers accumulate, and eight independent sums hide the latency of an FMA.
-  int64_t height =
-      std::min<int64_t>({shapeOf(op)[0], target.vectorRegisters() / 2 / panel.vectors, 8});
-  auto readLhs = [&](Value row, Value k) {
-    if (product.lhsTranspose)
-      return read(product.lhs, product.lhsTranspose.getSource().getType(), {{k, row}, 1});
-    return read(product.lhs, op.getLhs().getType(), {{row, k}, 1});
+  SmallVector<Position> block;
+  for (int64_t row = 0; row < height; ++row)
+    for (unsigned vector = 0; vector < panel.vectors; ++vector)
+      block.push_back(
+          {{b.add(top, row), b.add(panel.column, vector * product.width)}, product.width});
+  auto fromAccumulator = [&] {
+    return llvm::map_to_vector<4>(
+        block, [&](const Position& at) { return evaluateWide(op.getAccumulator(), at); });
   };
+  auto fromEarlierPanels = [&] {
+    return llvm::map_to_vector<4>(
+        block, [&](const Position& at) { return read(product.result, op.getType(), at); });
+  };
+  Values sums = b.branch(b.isZero(panel.start), fromAccumulator, fromEarlierPanels);
 
-  b.loop(b.i64(0), product.rows, height, [&](Value top) {
-    SmallVector<Position> block;
-    for (int64_t row = 0; row < height; ++row)
-      for (unsigned vector = 0; vector < panel.vectors; ++vector)
-        block.push_back(
-            {{b.add(top, row), b.add(panel.column, vector * product.width)}, product.width});
-    auto fromAccumulator = [&] {
-      return llvm::map_to_vector<4>(
-          block, [&](const Position& at) { return evaluateWide(op.getAccumulator(), at); });
-    };
-    auto fromEarlierPanels = [&] {
-      return llvm::map_to_vector<4>(
-          block, [&](const Position& at) { return read(product.result, op.getType(), at); });
-    };
-    Values sums = matchPattern(panel.start, m_Zero())
-                      ? fromAccumulator()
-                      : b.branch(b.isZero(panel.start), fromAccumulator, fromEarlierPanels);
-
-    auto step = [&](Value k, ValueRange before) {
-      Values rhs, after;
-      for (unsigned vector = 0; vector < panel.vectors; ++vector) {
-        Position at{{k, b.i64(vector * product.width)}, product.width};
-        rhs.push_back(b.resize(read(panel.buffer, panel.type, at), element));
-      }
-      for (int64_t row = 0; row < height; ++row) {
-        Value lhs = readLhs(b.add(top, row), b.add(panel.start, k));
-        Value scale = b.splat(b.resize(lhs, element), product.width);
-        for (Value vector : rhs)
-          after.push_back(b.multiplyAdd(scale, vector, before[after.size()]));
-      }
-      return after;
-    };
-    Value done = b.i64(0);
-    // A wide panel takes nearly all the time, so its loop is worth unrolling.
-    if (panel.vectors > 1) {
-      done = b.bitAnd(panel.depth, -int64_t{kUnroll});
-      sums = b.loop(b.i64(0), done, kUnroll, sums, [&](Value k, ValueRange before) {
-        Values after = before;
-        for (unsigned i = 0; i < kUnroll; ++i)
-          after = step(b.add(k, i), after);
-        return after;
-      });
+  bool pairs = product.stepDepth == 2;
+  auto readLhs = [&](Value row, Value k, bool mayBeLast) {
+    Value at = b.add(panel.start, k);
+    if (product.lhsTranspose)
+      return read(product.lhs, product.lhsTranspose.getSource().getType(), {{at, row}, 1});
+    if (!pairs)
+      return read(product.lhs, op.getLhs().getType(), {{row, at}, 1});
+    Value pair = b.load(b.getI32Type(), address(product.lhs, op.getLhs().getType(), {row, at}), 4);
+    // Past the depth lies garbage, which even a factor of 0 might not cancel.
+    Value isWhole = mayBeLast ? b.less(b.add(k, 1), panel.depth) : b.boolean(true);
+    return b.bitAnd(pair, b.select(isWhole, b.i32(-1), b.i32(0xffff)));
+  };
+  auto step = [&](Value k, ValueRange before, bool mayBeLast) {
+    auto widen = [&](Value value) { return pairs ? value : b.resize(value, element); };
+    Values rhs, after;
+    for (unsigned vector = 0; vector < panel.vectors; ++vector) {
+      Values index = {b.shiftRight(k, pairs), b.i64(vector * product.width)};
+      rhs.push_back(widen(read(panel.buffer, panel.type, {index, product.width})));
     }
-    sums = b.loop(done, panel.depth, 1, sums, step);
-    for (auto [sum, position] : llvm::zip(sums, block))
-      write(sum, product.result, op.getType(), position);
-  });
+    for (int64_t row = 0; row < height; ++row) {
+      Value scale = b.splat(widen(readLhs(b.add(top, row), k, mayBeLast)), product.width);
+      for (Value vector : rhs)
+        after.push_back(pairs ? multiplyPairs(b, scale, vector, before[after.size()])
+                              : b.multiplyAdd(scale, vector, before[after.size()]));
+    }
+    return after;
+  };
+  Value done = b.i64(0);
+  // The tall blocks of a wide panel take nearly all the time, so their loop is worth unrolling.
+  if (panel.vectors > 1 && height > kLowBlock) {
+    done = b.bitAnd(panel.depth, -2 * product.stepDepth);
+    sums = b.loop(b.i64(0), done, 2 * product.stepDepth, sums, [&](Value k, ValueRange before) {
+      return step(b.add(k, product.stepDepth), step(k, before, false), false);
+    });
+  }
+  sums = b.loop(done, panel.depth, product.stepDepth, sums,
+                [&](Value k, ValueRange before) { return step(k, before, true); });
+  for (auto [sum, position] : llvm::zip(sums, block))
+    write(sum, product.result, op.getType(), position);
 }
 
 } // namespace mlir::tile

@@ -2,6 +2,8 @@
 
 #include "serra/mlir/Analysis/Flow.h"
 
+#include "mlir/Transforms/RegionUtils.h"
+
 namespace mlir::tile {
 namespace {
 
@@ -43,6 +45,30 @@ bool movesInnerAxis(TransposeOp op) {
          op.getOrder()[innerAxis(shapeOf(op))] != innerAxis(shapeOf(op.getSource()));
 }
 
+bool fillsPairs(DotOp op) {
+  ArrayRef<int64_t> rhs = shapeOf(op.getRhs());
+  return multipliesPairs(op) && rhs[0] >= 2 && rhs[1] >= 16;
+}
+
+bool multipliesPairs(DotOp op) {
+  return getElementTypeOrSelf(op.getLhs()).isBF16();
+}
+
+ReduceOp soleReduction(Value tile) {
+  ReduceOp first;
+  for (Operation* user : tile.getUsers()) {
+    auto reduce = dyn_cast<ReduceOp>(user);
+    if (!reduce || reduce.getSources().size() > 1 || reduce->getBlock() != tile.getParentBlock())
+      continue;
+    bool isClosed = true;
+    visitUsedValuesDefinedAbove(reduce.getCombiner(), reduce.getCombiner(),
+                                [&](OpOperand*) { isClosed = false; });
+    if (isClosed && isSpeculatable(reduce) && (!first || reduce->isBeforeInBlock(first)))
+      first = reduce;
+  }
+  return first;
+}
+
 bool Fusion::isStored(Value tile) {
   if (auto known = stored.find(tile); known != stored.end())
     return known->second;
@@ -57,7 +83,9 @@ bool Fusion::decideStored(Value tile) {
   if (isView(op))
     return false;
   if (isa<TransposeOp>(op))
-    return !llvm::all_of(tile.getUses(), isDotLhs);
+    return !llvm::all_of(tile.getUses(), [](OpOperand& use) {
+      return isDotLhs(use) && !multipliesPairs(cast<DotOp>(use.getOwner()));
+    });
   if (isa<LoadOp, GatherOp>(op))
     return !isReadOnce(tile) || !canDelayLoad(op);
   return !isElementwise(op) || !isReadOnce(tile);

@@ -9,6 +9,15 @@ namespace mlir::tile {
 /// Whether a transposition changes which elements are adjacent.
 bool movesInnerAxis(TransposeOp op);
 
+/// Whether a dot has enough bf16 for an instruction that takes 16 columns of two rows.
+bool fillsPairs(DotOp op);
+
+/// Whether a dot still has bf16 operands, which `tile-promote-halves` left to be taken in pairs.
+bool multipliesPairs(DotOp op);
+
+/// A reduction of `tile` alone that could run as soon as `tile` is defined, or null.
+ReduceOp soleReduction(Value tile);
+
 class Fusion {
 public:
   /// Whether `tile` is written to a buffer where it is defined.

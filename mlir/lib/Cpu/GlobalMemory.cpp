@@ -82,29 +82,14 @@ VectorLowering::WindowAccess VectorLowering::locate(WindowOpInterface op, const 
   return access;
 }
 
-/// A loop that feeds a dot reads its tiles in bursts, too far apart for the processor to foresee.
-void VectorLowering::prefetchNextTrip(LoadOp op, Value address) {
-  auto loop = dyn_cast<scf::ForOp>(op->getParentOp());
-  if (!loop || loop.getBody()->getOps<DotOp>().empty())
-    return;
-  for (auto [index, stride] : llvm::zip(op.getIndex(), op.getStrides())) {
-    if (index != loop.getInductionVar())
-      continue;
-    Value next = b.advance(address, lowerType(op.getType().getElementType()),
-                           b.mul(scalar(loop.getStep()), scalar(stride)));
-    LLVM::Prefetch::create(b, next, /*write=*/0, /*as near as L2=*/2, /*data=*/1);
-  }
-}
-
 Value VectorLowering::loadWindow(LoadOp op, const Position& at) {
   WindowAccess access = locate(op, at);
   Value fill = b.splat(scalar(op.getFill()), at.width);
   auto masked = [&] { return loadMasked(b, access.address, access.mask(*this, at.width), fill); };
   if (!access.isContiguous())
     return masked();
-  prefetchNextTrip(op, access.address);
   return b.branch(
-      b.bitAnd(access.rowInside, access.columnsInside),
+      b.likely(b.bitAnd(access.rowInside, access.columnsInside)),
       [&] { return Values{b.load(fill.getType(), access.address, elementBytes(op.getType()))}; },
       [&] { return Values{access.isWholeOrNothing() || at.width == 1 ? fill : masked()}; })[0];
 }
@@ -115,7 +100,7 @@ void VectorLowering::storeWindow(StoreOp op, const Position& at) {
   auto masked = [&] { storeMasked(b, access.address, access.mask(*this, at.width), value); };
   if (!access.isContiguous())
     return masked();
-  Value whole = b.bitAnd(access.rowInside, access.columnsInside);
+  Value whole = b.likely(b.bitAnd(access.rowInside, access.columnsInside));
   b.when(whole, [&] { b.store(value, access.address, elementBytes(op.getTileType())); });
   if (!access.isWholeOrNothing() && at.width > 1)
     b.when(b.isZero(whole), masked);

@@ -18,8 +18,16 @@ struct LowerToVectors : impl::LowerToVectorsBase<LowerToVectors> {
   using Base::Base;
 
   void runOnOperation() override {
+    CpuTarget target = CpuTarget::withFeatures(features);
+    WalkResult checked = getOperation().walk([&](DotOp dot) -> WalkResult {
+      if (multipliesPairs(dot) && !(target.multipliesPairs() && fillsPairs(dot)))
+        return dot.emitOpError("needs tile-promote-halves first");
+      return WalkResult::advance();
+    });
+    if (checked.wasInterrupted())
+      return signalPassFailure();
     for (auto kernel : llvm::to_vector(getOperation().getOps<func::FuncOp>()))
-      VectorLowering(kernel, CpuTarget::withFeatures(features)).run();
+      VectorLowering(kernel, target).run();
   }
 };
 
@@ -73,7 +81,10 @@ void VectorLowering::lowerOp(Operation* op) {
         buffers[reshape] = buffer;
       })
       .Case([&](TransposeOp transpose) { lowerTranspose(transpose); })
-      .Case([&](ReduceOp reduce) { lowerReduce(reduce); })
+      .Case([&](ReduceOp reduce) {
+        if (!buffers.contains(reduce.getResult(0)))
+          lowerReduce(reduce, extents.needed(reduce));
+      })
       .Case([&](ScanOp scan) { lowerScan(scan); })
       .Case([&](DotOp dot) { lowerDot(dot); })
       .Case([&](StoreOp store) {
@@ -99,6 +110,8 @@ void VectorLowering::lowerOp(Operation* op) {
         Value result = other->getResult(0);
         if (!isTile(result))
           return setScalar(result, b.element(gather(cast<GatherOp>(other), {{}, 1}), 0));
+        if (ReduceOp reduce = soleReduction(result))
+          return storeWhileReducing(result, reduce);
         // Its operands are whole if it could trap on garbage, and otherwise as large as it is.
         Value buffer = destination(result);
         fill(buffer, result, extents.observed(result));

@@ -14,7 +14,12 @@ Value pickLanes(Emitter& b, Value low, Value high, int32_t first, int32_t step, 
 } // namespace
 
 Values VectorLowering::evaluateAll(ValueRange tiles, const Position& at) {
-  return llvm::map_to_vector<4>(tiles, [&](Value tile) { return evaluateWide(tile, at); });
+  return llvm::map_to_vector<4>(tiles, [&](Value tile) {
+    Value vector = evaluateWide(tile, at);
+    if (Value buffer = unwritten.lookup(tile))
+      write(vector, buffer, tileType(tile), at);
+    return vector;
+  });
 }
 
 /// Folds the sources of a reduction or scan from each position of `group` on, in steps of `step`
@@ -50,7 +55,15 @@ SmallVector<Values> VectorLowering::foldAlong(Operation* op, unsigned axis, int6
   });
 }
 
-void VectorLowering::lowerReduce(ReduceOp op) {
+void VectorLowering::storeWhileReducing(Value tile, ReduceOp op) {
+  Value buffer = destination(tile);
+  unwritten[tile] = buffer;
+  lowerReduce(op, extents.observed(tile));
+  unwritten.erase(tile);
+  buffers[tile] = buffer;
+}
+
+void VectorLowering::lowerReduce(ReduceOp op, const Extent& extent) {
   Values results = llvm::map_to_vector<4>(op.getResults(),
                                           [&](Value result) { return allocate(tileType(result)); });
   auto writeAll = [&](const Position& at, ValueRange vectors) {
@@ -59,9 +72,9 @@ void VectorLowering::lowerReduce(ReduceOp op) {
   };
   ArrayRef<int64_t> shape = shapeOf(op.getSources().front());
   if (op.getAxis() == innerAxis(shape) && shape[op.getAxis()] > 1) {
-    reduceInnerAxis(op, writeAll);
+    reduceInnerAxis(op, extent, writeAll);
   } else {
-    forEachGroup(shapeOf(op.getResult(0)), extents.needed(op), [&](ArrayRef<Position> group) {
+    forEachGroup(shapeOf(op.getResult(0)), extent, [&](ArrayRef<Position> group) {
       for (auto [at, vectors] : llvm::zip(group, foldAlong(op, op.getAxis(), 1, group)))
         writeAll(at, vectors);
     });
@@ -73,7 +86,7 @@ void VectorLowering::lowerReduce(ReduceOp op) {
 /// First folds each row down to one vector. Then a vector's worth of rows is finished together,
 /// which takes about one combination for each row where a row alone would take one for each
 /// halving.
-void VectorLowering::reduceInnerAxis(ReduceOp op, PartialVisitor finish) {
+void VectorLowering::reduceInnerAxis(ReduceOp op, const Extent& extent, PartialVisitor finish) {
   unsigned axis = op.getAxis();
   SmallVector<int64_t> shape(shapeOf(op.getSources().front()));
   unsigned width = widthFor(shape);
@@ -86,7 +99,6 @@ void VectorLowering::reduceInnerAxis(ReduceOp op, PartialVisitor finish) {
     partials.push_back(allocate(types.back()));
   }
 
-  Extent extent = extents.needed(op);
   forEachVector(shape, extent, [&](const Position& row) {
     SmallVector<Position, kUnroll> group;
     for (int64_t offset = 0; offset < step; offset += width)
@@ -134,23 +146,52 @@ Values VectorLowering::reduceEachVector(Region& combiner, SmallVector<Values> ro
   return rows.front();
 }
 
+/// Scans each vector by doubling steps, and then adds the last lane of the one before.
+void VectorLowering::scanRow(ScanOp op, const Position& start, PartialVisitor visit) {
+  int32_t width = start.width;
+  auto shuffleAll = [&](ValueRange low, ValueRange high, function_ref<int32_t(int32_t)> pick) {
+    Values shuffled;
+    for (auto [first, second] : llvm::zip(low, high))
+      shuffled.push_back(b.shuffle(first, second, llvm::map_to_vector(llvm::seq(width), pick)));
+    return shuffled;
+  };
+  auto scanFrom = [&](Value offset, ValueRange before) {
+    Position at = start.with(op.getAxis(), offset);
+    Values vectors = evaluateAll(op.getSources(), at);
+    for (int32_t step = 1; step < width; step *= 2) {
+      Values earlier =
+          shuffleAll(vectors, vectors, [&](int32_t lane) { return std::max(lane - step, 0); });
+      vectors = shuffleAll(vectors, combine(op.getCombiner(), earlier, vectors),
+                           [&](int32_t lane) { return lane < step ? lane : width + lane; });
+    }
+    if (!before.empty())
+      vectors = combine(op.getCombiner(), before, vectors);
+    visit(at, vectors);
+    return shuffleAll(vectors, vectors, [&](int32_t) { return width - 1; });
+  };
+  Values total = scanFrom(b.i64(0), {});
+  if (int64_t size = shapeOf(op.getResult(0))[op.getAxis()]; size > width)
+    b.loop(b.i64(width), b.i64(size), width, total, scanFrom);
+}
+
 void VectorLowering::lowerScan(ScanOp op) {
   Values results = llvm::map_to_vector<4>(op.getResults(),
                                           [&](Value result) { return allocate(tileType(result)); });
-  auto scanFrom = [&](ArrayRef<Position> group) {
-    foldAlong(op, op.getAxis(), 1, group, [&](const Position& at, ValueRange vectors) {
-      for (auto [vector, buffer, result] : llvm::zip(vectors, results, op.getResults()))
-        write(vector, buffer, tileType(result), at);
-    });
+  auto writeAll = [&](const Position& at, ValueRange vectors) {
+    for (auto [vector, buffer, result] : llvm::zip(vectors, results, op.getResults()))
+      write(vector, buffer, tileType(result), at);
   };
   SmallVector<int64_t> starts(shapeOf(op.getResult(0)));
   bool withinVectors = op.getAxis() == innerAxis(starts);
+  unsigned width = widthFor(starts);
   starts[op.getAxis()] = 1;
   if (withinVectors)
     forEachBlock(starts, extents.needed(op), SmallVector<int64_t>(starts.size(), 1),
-                 [&](const Values& index) { scanFrom(Position{index, 1}); });
+                 [&](const Values& index) { scanRow(op, {index, width}, writeAll); });
   else
-    forEachGroup(starts, extents.needed(op), scanFrom);
+    forEachGroup(starts, extents.needed(op), [&](ArrayRef<Position> group) {
+      foldAlong(op, op.getAxis(), 1, group, writeAll);
+    });
   for (auto [result, buffer] : llvm::zip(op.getResults(), results))
     buffers[result] = buffer;
 }

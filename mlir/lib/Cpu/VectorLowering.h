@@ -35,6 +35,7 @@ public:
 private:
   /// How many vectors one trip of a loop handles, to hide the latency of each.
   static constexpr unsigned kUnroll = 4;
+  static constexpr int64_t kCacheLine = 64;
 
   // LowerToVectors.cpp: the function, its control flow, and the dispatch.
   Type lowerType(Type type) override;
@@ -91,7 +92,6 @@ private:
   // GlobalMemory.cpp
   struct WindowAccess;
   WindowAccess locate(WindowOpInterface op, const Position& at);
-  void prefetchNextTrip(LoadOp op, Value address);
   Value loadWindow(LoadOp op, const Position& at);
   void storeWindow(StoreOp op, const Position& at);
   Value indexedAddress(Value base, Value offsets, const Position& at);
@@ -104,23 +104,36 @@ private:
   using PartialVisitor = function_ref<void(const Position&, ValueRange)>;
   SmallVector<Values> foldAlong(Operation* op, unsigned axis, int64_t step,
                                 ArrayRef<Position> group, PartialVisitor visit = nullptr);
-  void lowerReduce(ReduceOp op);
-  void reduceInnerAxis(ReduceOp op, PartialVisitor finish);
+  /// Stores `tile` in the loop of a reduction of it, which saves reading it again.
+  void storeWhileReducing(Value tile, ReduceOp op);
+  void lowerReduce(ReduceOp op, const Extent& extent);
+  void reduceInnerAxis(ReduceOp op, const Extent& extent, PartialVisitor finish);
   Values reduceEachVector(Region& combiner, SmallVector<Values> rows);
   void lowerScan(ScanOp op);
+  void scanRow(ScanOp op, const Position& start, PartialVisitor visit);
 
   // Dot.cpp
   struct Product;
   struct Panel;
   void lowerDot(DotOp op);
   void multiplyColumns(Product& product, Value column, unsigned vectors);
-  void multiplyPanel(Product& product, const Panel& panel);
+  void packPanel(Product& product, const Panel& panel);
+  void multiplyPanel(Product& product, const Panel& panel, Value number, int64_t panels);
+  void multiplyBlock(Product& product, const Panel& panel, Value top, int64_t height);
+
+  // Prefetch.cpp
+  /// Emits the prefetches of one turn, given its number.
+  using Prefetcher = std::function<void(Value)>;
+  static SmallVector<LoadOp> loadsToPrefetch(DotOp dot);
+  Prefetcher sharePrefetches(ArrayRef<LoadOp> loads, Value turns);
 
   CpuTarget target;
   ExtentAnalysis extents;
   IndexAnalysis indices;
   Fusion fusion;
   DenseMap<Value, Value> buffers;
+  /// Tiles that a reduction under way computes, and the buffers that it leaves them in.
+  DenseMap<Value, Value> unwritten;
   Value program;
   Value arena;
 };

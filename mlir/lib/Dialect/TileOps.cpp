@@ -229,6 +229,8 @@ LogicalResult MmaOp::verify() {
   };
   if (isTile(getLhs()) && (getLhsTransposed() || getUnit() == MmaUnit::Scalar))
     return emitOpError("expected a shared buffer for a transposed or scalar left operand");
+  if (getAsync() && getUnit() != MmaUnit::Warpgroup)
+    return emitOpError("expected the warpgroup unit for an asynchronous product");
   return verifyProduct(*this, operand(getLhs().getType(), getLhsTransposed()),
                        operand(getRhs().getType(), getRhsTransposed()), getType());
 }

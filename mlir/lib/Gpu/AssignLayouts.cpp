@@ -252,7 +252,15 @@ private:
 };
 
 struct AssignLayouts : impl::AssignLayoutsBase<AssignLayouts> {
-  void runOnOperation() override { LayoutAssigner(getOperation()).run(); }
+  using Base::Base;
+
+  void runOnOperation() override {
+    constexpr unsigned kHopper = 90;
+    func::FuncOp kernel = getOperation();
+    if (arch == kHopper && numWarps(kernel) >= 1U << kWarpgroupBits)
+      kernel->setAttr(kWarpgroupsAttr, UnitAttr::get(&getContext()));
+    LayoutAssigner(kernel).run();
+  }
 };
 
 } // namespace

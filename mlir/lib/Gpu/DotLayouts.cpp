@@ -1,6 +1,8 @@
 // The fragments are those of mma.sync m16n8k16 and, for TF32, m16n8k8. A sum may be taken in any
 // order, so TF32 reads hardware column t + 4j as k = 2t + j in both operands. That makes its lanes
 // those of the 16-bit form and of the accumulator, which can then feed either with no shuffle.
+// wgmma has the same fragments, stacked four warps high. It takes only the 16-bit types here: its
+// TF32 form can neither transpose an operand nor follow that order of k.
 
 #include "mlir/lib/Gpu/DotLayouts.h"
 
@@ -44,6 +46,9 @@ DotShape DotShape::of(DotOp op) {
   bool typeFits = element.isF16() || element.isBF16() || (element.isF32() && op.getTf32());
   if (!typeFits || shape.m < 16 || shape.n < 8 || shape.k < shape.depth())
     shape.unit = MmaUnit::Scalar;
+  else if (op->getParentOfType<func::FuncOp>()->hasAttr(kWarpgroupsAttr) && shape.bytes == 2 &&
+           shape.m >= kWarpgroupRows && shape.n >= 16)
+    shape.unit = MmaUnit::Warpgroup;
   return shape;
 }
 
@@ -80,6 +85,13 @@ LinearLayout DotShape::resultLayout(unsigned warps, bool wholeRows) const {
     takeForLanes(rows, columns, 3);
     takeForSlot(rows);
   }
+  // An instruction is the more efficient the wider it is, so warpgroups divide the rows first.
+  for (; unit == MmaUnit::Warpgroup && warps > 1; warps /= 2) {
+    if (layout.warps.size() < kWarpgroupBits)
+      layout.warps.push_back(rows.takeLowest());
+    else
+      layout.warps.push_back((rows.size() || columns.size() < 2 ? rows : columns).takeHighest());
+  }
   // A squarer share for each warp reads less of the operands.
   for (; warps > 1; warps /= 2) {
     bool splitRows = rows.size() && (wholeRows || rows.size() + 1 >= columns.size());
@@ -88,6 +100,10 @@ LinearLayout DotShape::resultLayout(unsigned warps, bool wholeRows) const {
   layout.slots.append(columns.rest());
   layout.slots.append(rows.rest());
   return layout;
+}
+
+unsigned DotShape::warpgroupColumns(const LinearLayout& result) const {
+  return n >> llvm::count_if(result.warps, [&](unsigned basis) { return basis % n != 0; });
 }
 
 LinearLayout DotShape::lhsLayout(const LinearLayout& result, bool transposed) const {

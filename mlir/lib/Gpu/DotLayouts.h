@@ -8,6 +8,10 @@ namespace mlir::tile {
 /// How far along k one trip of the scalar unit's loop goes: 16 bytes of f32.
 constexpr unsigned kScalarDepth = 4;
 
+/// A warpgroup is four warps, each of which computes 16 rows of an instruction's result.
+constexpr unsigned kWarpgroupBits = 2;
+constexpr unsigned kWarpgroupRows = 64;
+
 /// A product of M x K by K x N.
 struct DotShape {
   MmaUnit unit;
@@ -26,6 +30,9 @@ struct DotShape {
   /// With `wholeRows`, warps divide the rows before the columns, so that a result can be reduced
   /// along its rows, or be the next left operand, without leaving its warp.
   LinearLayout resultLayout(unsigned warps, bool wholeRows) const;
+
+  /// How many adjacent columns of `result` one warpgroup computes.
+  unsigned warpgroupColumns(const LinearLayout& result) const;
 
   /// What each thread must hold to compute its part of `result`. For a transposed operand, this is
   /// a layout of the tile as it is stored.

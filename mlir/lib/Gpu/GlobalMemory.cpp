@@ -26,6 +26,8 @@ public:
   /// Gives the elements at `address` if `predicate` holds, and otherwise this packet's own.
   Values load(Value address, Value predicate) {
     size_t n = words.size();
+    if (matchPattern(predicate, m_One()))
+      return elementsOf(b.load(wordsType, address, bytes()));
     std::string text = llvm::formatv("@${0} ld.global{1} {2}, [${3}];", n + 1, suffix(), list(), n);
     std::string constraints = repeat("=") + "l,b";
     for (size_t word = 0; word < n; ++word)
@@ -35,8 +37,7 @@ public:
     Values loaded = emitAsm(b, text, constraints, ValueRange(words).getTypes(), operands);
     for (Value& word : loaded)
       word = b.resize(word, wordsType.getElementType());
-    return llvm::map_to_vector<4>(b.unpack(b.bitcast(b.pack(loaded), storedType)),
-                                  [&](Value v) { return b.fromStored(v, element); });
+    return elementsOf(b.pack(loaded));
   }
 
   void store(Value address, Value predicate) {
@@ -48,6 +49,13 @@ public:
   }
 
 private:
+  unsigned bytes() const { return words.size() * elementBytes(wordsType); }
+
+  Values elementsOf(Value loaded) {
+    return llvm::map_to_vector<4>(b.unpack(b.bitcast(loaded, storedType)),
+                                  [&](Value v) { return b.fromStored(v, element); });
+  }
+
   std::string suffix() const {
     std::string vector = words.size() > 1 ? ".v" + std::to_string(words.size()) : "";
     return vector + ".b" + std::to_string(wordsType.getElementTypeBitWidth());
@@ -119,7 +127,8 @@ public:
   Window(ThreadLowering& lowering, WindowOpInterface op, Value active)
       : layout(layoutOf(op.getTileType())),
         length(std::min(lowering.indices.accessLength(op), layout.runLength())), b(lowering.b),
-        type(op.getTileType()), first(lowering.scalar(op.getBase())), active(active) {
+        type(op.getTileType()), first(lowering.scalar(op.getBase())), active(active),
+        whole(b.boolean(true)) {
     for (auto [axis, size] : llvm::enumerate(type.getShape())) {
       Value start = lowering.scalar(op.getIndex()[axis]);
       Value own = emitLinearMap(b, layout.slice(axisMask(type.getShape(), axis)).threads(),
@@ -128,24 +137,55 @@ public:
         return b.resize(b.clamp(b.sub(bound, start), 0, size), b.getI32Type());
       };
       Axis& added = axes.emplace_back(Axis{lowering.scalar(op.getStrides()[axis])});
-      if (!isNonNegative(op.getIndex()[axis]))
+      if (!isNonNegative(op.getIndex()[axis])) {
         added.low = b.sub(relative(b.i64(0)), own);
-      if (Value high = relative(lowering.scalar(op.getShape()[axis]));
-          getConstantIntValue(high) != size)
+        whole = b.bitAnd(whole, b.atLeast(start, b.i64(0)));
+      }
+      Value end = lowering.scalar(op.getShape()[axis]);
+      if (Value high = relative(end); getConstantIntValue(high) != size) {
         added.high = b.sub(high, own);
+        whole = b.bitAnd(whole, b.atLeast(b.sub(end, start), b.i64(size)));
+      }
       Value position = b.add(start, arith::ExtUIOp::create(b, b.getI64Type(), own));
       first = b.advance(first, type.getElementType(), b.mul(position, added.stride));
     }
+    if (auto known = op->getAttrOfType<BoolAttr>(kWholeAttr))
+      whole = b.boolean(known.getValue());
+    // Otherwise LLVM would give each row a pointer of its own to carry round the loop.
+    if (op->getParentOfType<scf::ForOp>())
+      first = emitAsm(b, "mov.b64 $0, $1;", "=l,l", first.getType(), first).front();
     wholeRuns = !inner().high ||
                 lowering.indices.isMultiple(op.getShape()[innerAxis(type.getShape())], length);
   }
 
+  /// Emits `access` twice where that pays: for a tile that lies wholly inside the array, as most
+  /// do, it gets a window with no bounds.
+  Values specialize(function_ref<Values(Window&)> access) {
+    constexpr unsigned kFewRuns = 2;
+    bool isShort = wholeRuns && layout.numSlots() / length < kFewRuns;
+    if (matchPattern(whole, m_Zero()) || (isShort && !matchPattern(whole, m_One())))
+      return access(*this);
+    Window unbounded = *this;
+    unbounded.wholeRuns = true;
+    for (Axis& axis : unbounded.axes)
+      axis = {axis.stride};
+    return b.branch(
+        b.likely(whole), [&] { return access(unbounded); }, [&] { return access(*this); });
+  }
+
+  /// Steps from the last address, so that all rows share one multiple of their stride.
   Value address(unsigned index) {
-    Value result = first;
-    for (auto [number, axis] : llvm::enumerate(axes))
-      if (unsigned steps = coordinate(index, number))
-        result = b.advance(result, type.getElementType(), b.mul(axis.stride, steps));
-    return result;
+    latest = latest ? latest : first;
+    int64_t fixed = 0;
+    for (auto [number, axis] : llvm::enumerate(axes)) {
+      int64_t position = coordinate(index, number);
+      if (std::optional<int64_t> stride = getConstantIntValue(axis.stride))
+        fixed += position * *stride;
+      else if (int64_t steps = position - coordinate(latestIndex, number))
+        latest = b.advance(latest, type.getElementType(), b.mul(axis.stride, steps));
+    }
+    latestIndex = index;
+    return b.advance(latest, type.getElementType(), b.i64(fixed));
   }
 
   /// Whether each element of the run that starts at `index` is inside.
@@ -195,44 +235,56 @@ private:
   Emitter& b;
   RankedTensorType type;
   Value first;
+  /// The last address that was asked for, without its constant part, and its index.
+  Value latest;
+  unsigned latestIndex = 0;
   Value active;
+  Value whole; ///< Whether all of the tile is inside.
   SmallVector<Axis, 2> axes;
   bool wholeRuns; ///< Whether the array's end never falls within a run.
 };
 
 void ThreadLowering::lowerLoad(LoadOp op) {
-  Window window(*this, op, b.boolean(true));
-  Values slots(window.layout.numSlots(), scalar(op.getFill()));
-  forEachRun(window.layout, window.length, [&](unsigned index, ArrayRef<unsigned> run) {
-    Value address = window.address(index);
-    loadRun(b, address, window.predicates(index), slots, run);
-  });
-  define(op, slots);
+  define(op, Window(*this, op, b.boolean(true)).specialize([&](Window& window) {
+    Values slots(window.layout.numSlots(), scalar(op.getFill()));
+    forEachRun(window.layout, window.length, [&](unsigned index, ArrayRef<unsigned> run) {
+      Value address = window.address(index);
+      loadRun(b, address, window.predicates(index), slots, run);
+    });
+    return slots;
+  }));
 }
 
 void ThreadLowering::lowerStore(StoreOp op) {
-  Window window(*this, op, isFirstThread(layoutFor(op.getValue()).copyMask()));
+  Value owner = isFirstThread(layoutFor(op.getValue()).copyMask());
   Values slots = slotsOf(op.getValue());
-  forEachRun(window.layout, window.length, [&](unsigned index, ArrayRef<unsigned> run) {
-    Value address = window.address(index);
-    storeRun(b, address, window.predicates(index), pick(slots, run));
+  Window(*this, op, owner).specialize([&](Window& window) {
+    forEachRun(window.layout, window.length, [&](unsigned index, ArrayRef<unsigned> run) {
+      Value address = window.address(index);
+      storeRun(b, address, window.predicates(index), pick(slots, run));
+    });
+    return Values();
   });
 }
 
 void ThreadLowering::lowerAsyncCopy(AsyncCopyOp op) {
-  Window window(*this, op, b.boolean(true));
-  SharedAddresses shared(*this, op.getBuffer(), op.getStage(), window.layout.threads());
+  Window bounded(*this, op, b.boolean(true));
+  SharedAddresses shared(*this, op.getBuffer(), op.getStage(), bounded.layout.threads());
   unsigned bytes = elementBytes(op.getTileType());
-  unsigned size = window.length * bytes;
+  unsigned size = bounded.length * bytes;
   // Only a copy of 16 bytes can bypass the L1 cache.
   auto caching = size == 16 ? NVVM::LoadCacheModifierKind::CG : NVVM::LoadCacheModifierKind::CA;
-  b.when(isFirstThread(window.layout.copyMask()), [&] {
+  auto copy = [&](Window& window) {
     forEachRun(window.layout, window.length, [&](unsigned index, ArrayRef<unsigned>) {
       Value to = shared.at(index);
       Value from = window.address(index);
-      NVVM::CpAsyncOp::create(b, to, from, size, caching, b.mul(window.countInside(index), bytes));
+      Value filled = b.mul(window.countInside(index), bytes);
+      NVVM::CpAsyncOp::create(b, to, from, size, caching,
+                              getConstantIntValue(filled) == size ? Value() : filled);
     });
-  });
+    return Values();
+  };
+  b.when(isFirstThread(bounded.layout.copyMask()), [&] { bounded.specialize(copy); });
 }
 
 template <class Op>

@@ -1,5 +1,6 @@
 // The GPU kernel's entry point, the dispatch of each op, and the ops that stay within a thread.
 
+#include "mlir/lib/Gpu/SharedAccess.h"
 #include "mlir/lib/Gpu/ThreadLowering.h"
 #include "serra/mlir/Analysis/Flow.h"
 #include "serra/mlir/Passes.h"
@@ -25,6 +26,10 @@ bool isReady(Operation* op) {
     return alloc.getOffset().has_value();
   if (auto convert = dyn_cast<ConvertLayoutOp>(op))
     return layoutOf(convert.getSource().getType()).hasSameThreads(layoutOf(convert.getType()));
+  if (auto mma = dyn_cast<MmaOp>(op); mma && mma.getUnit() == MmaUnit::Warpgroup) {
+    auto lhs = dyn_cast<SharedType>(mma.getLhs().getType());
+    return mma.getAsync() && panelWidth(mma.getRhs().getType()) && (!lhs || panelWidth(lhs));
+  }
   return !isa<DotOp>(op);
 }
 
@@ -36,7 +41,8 @@ LogicalResult checkReady(func::FuncOp kernel) {
   });
   kernel.walk([&](Operation* op) {
     if (ready && !isReady(op))
-      ready = succeeded(op->emitOpError("needs tile-stage-shared and tile-plan-memory first"));
+      ready = succeeded(op->emitOpError("needs the passes from tile-stage-shared to "
+                                        "tile-overlap-products first"));
   });
   return success(ready);
 }
@@ -226,8 +232,12 @@ void ThreadLowering::lowerOp(Operation* op) {
       .Case([&](ReduceOp reduce) { lowerReduce(reduce); })
       .Case([&](ScanOp scan) { lowerScan(scan); })
       .Case([&](MmaOp mma) {
+        if (mma.getUnit() == MmaUnit::Warpgroup)
+          return startWarpgroupProduct(mma);
         mma.getUnit() == MmaUnit::Scalar ? multiplyScalars(mma) : multiplyOnTensorCores(mma);
       })
+      .Case([&](MmaWaitOp wait) { lowerMmaWait(wait); })
+      .Case([&](ProxyFenceOp) { emitAsm(b, "fence.proxy.async.shared::cta;", "", {}, {}); })
       .Case([&](PrintOp print) { lowerPrint(print); })
       .Case([&](AssertOp check) { lowerAssert(check); })
       .Default([&](Operation*) { lowerElementwise(op); });

@@ -127,13 +127,16 @@ private:
     IRMapping trip;
     trip.map(loop.getInductionVar(), counter);
     Value exists = b.less(counter, loop.getUpperBound());
+    Values rows;
     for (AsyncCopyOp original : copies) {
       b.setLoc(original.getLoc());
       for (Value operand : original->getOperands())
         predict(operand, trip);
-      Value rows = b.select(exists, trip.lookupOrDefault(original.getShape().front()), b.i64(0));
+      rows.push_back(b.select(exists, trip.lookupOrDefault(original.getShape().front()), b.i64(0)));
+    }
+    for (auto [original, count] : llvm::zip(copies, rows)) {
       auto copy = cast<AsyncCopyOp>(b.clone(*original, trip));
-      copy.getShapeMutable()[0].set(rows);
+      copy.getShapeMutable()[0].set(count);
       copy.getStageMutable().set(stage);
     }
     AsyncCommitOp::create(b);

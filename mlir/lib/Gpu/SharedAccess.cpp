@@ -76,6 +76,26 @@ LinearLayout swizzledLayout(RankedTensorType tile, const LinearLayout& writer,
   return layout;
 }
 
+LinearLayout panelLayout(RankedTensorType matrix, unsigned width) {
+  LinearLayout layout{bitsOf(width - 1)};
+  layout.slots.append(bitsOf(axisMask(matrix.getShape(), 0)));
+  layout.slots.append(bitsOf(axisMask(matrix.getShape(), 1) & -width));
+  constexpr unsigned kPiece = kMaxAccessBytes / 2;
+  for (unsigned piece : bitsOf((width - 1) & -kPiece))
+    layout.slots[llvm::Log2_32(piece / kPiece * kLineBytes / 2)] ^= piece;
+  return layout;
+}
+
+unsigned panelWidth(SharedType type) {
+  RankedTensorType matrix = type.getTile();
+  if (matrix.getRank() != 2 || matrix.getDimSize(0) < 8 || elementBytes(matrix) != 2)
+    return 0;
+  for (unsigned width = 16; width <= kMaxPanelWidth && width <= matrix.getDimSize(1); width *= 2)
+    if (type.getLayout().getValue() == panelLayout(matrix, width))
+      return width;
+  return 0;
+}
+
 ScratchCells ScratchCells::of(Operation* op, unsigned axis) {
   ScratchCells cells{0, 1};
   for (Type result : op->getResultTypes())

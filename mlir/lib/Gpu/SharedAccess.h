@@ -29,6 +29,16 @@ unsigned adjacentElements(SharedType type);
 LinearLayout swizzledLayout(RankedTensorType tile, const LinearLayout& writer,
                             ArrayRef<LinearLayout> readers);
 
+/// The most 16-bit elements in a row of a panel.
+constexpr unsigned kMaxPanelWidth = 64;
+
+/// The layout that wgmma reads: the matrix is cut into panels `width` columns wide, which follow
+/// one another, and within each the 16-byte pieces of a row are swizzled by the row's number.
+LinearLayout panelLayout(RankedTensorType matrix, unsigned width);
+
+/// The width of a buffer's panels, or 0 if it is not laid out in panels.
+unsigned panelWidth(SharedType type);
+
 /// The scratch memory of a reduction or scan has one array of cells for each source.
 struct ScratchCells {
   unsigned count; ///< In each array; 0 if the warps need not talk.

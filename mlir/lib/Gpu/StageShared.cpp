@@ -24,9 +24,30 @@ Value allocate(Emitter& b, RankedTensorType tile, const LinearLayout& layout) {
                                             LayoutAttr::get(b.getContext(), layout)));
 }
 
-Value storeToShared(Emitter& b, Value tile, ArrayRef<LinearLayout> readers) {
-  RankedTensorType type = tileType(tile);
-  Value buffer = allocate(b, type, swizzledLayout(type, layoutOf(type), readers));
+/// What the readers of a buffer ask of its layout.
+struct Readers {
+  /// Of the threads that load from it.
+  SmallVector<LinearLayout> layouts;
+  /// Not 0 if warpgroups read it: the widest panels that all of them can.
+  unsigned panelWidth = 0;
+
+  /// Adds a dot, which takes `held` in registers, or else `adjacent` columns at a time.
+  void add(DotShape shape, const LinearLayout& held, unsigned adjacent) {
+    if (shape.unit == MmaUnit::Warpgroup)
+      panelWidth = std::min(panelWidth ? panelWidth : kMaxPanelWidth, adjacent);
+    else
+      layouts.push_back(held);
+  }
+
+  Value allocateFor(Emitter& b, RankedTensorType tile) const {
+    return allocate(b, tile,
+                    panelWidth ? panelLayout(tile, panelWidth)
+                               : swizzledLayout(tile, layoutOf(tile), layouts));
+  }
+};
+
+Value storeToShared(Emitter& b, Value tile, const Readers& readers) {
+  Value buffer = readers.allocateFor(b, tileType(tile));
   SharedStoreOp::create(b, tile, buffer);
   return buffer;
 }
@@ -65,19 +86,22 @@ public:
 
   void stageDots() {
     SmallVector<DotOp> dots;
-    llvm::MapVector<Value, SmallVector<LinearLayout>> readers;
+    llvm::MapVector<Value, Readers> readers;
     kernel.walk([&](DotOp dot) {
       dots.push_back(dot);
       DotShape shape = DotShape::of(dot);
       DotOperand lhs(dot.getLhs());
       DotOperand rhs(dot.getRhs());
+      LinearLayout result = layoutOf(dot.getType());
       if (!lhsStaysInRegisters(dot))
-        readers[lhs.tile].push_back(shape.lhsLayout(layoutOf(dot.getType()), lhs.transposed));
-      readers[rhs.tile].push_back(shape.rhsLayout(layoutOf(dot.getType()), rhs.transposed));
+        readers[lhs.tile].add(shape, shape.lhsLayout(result, lhs.transposed),
+                              lhs.transposed ? kWarpgroupRows : shape.k);
+      readers[rhs.tile].add(shape, shape.rhsLayout(result, rhs.transposed),
+                            rhs.transposed ? shape.k : shape.warpgroupColumns(result));
     });
     DenseMap<Value, Value> buffers;
-    for (auto& [tile, layouts] : readers)
-      buffers[tile] = stage(tile, layouts);
+    for (auto& [tile, all] : readers)
+      buffers[tile] = stage(tile, all);
 
     // Later dots first, since the buffers are found by tiles that may be earlier dots' results.
     for (DotOp dot : llvm::reverse(dots))
@@ -95,14 +119,14 @@ private:
            onlyFeedsDots(load) && !isWrittenIn(kernel, load.getBase());
   }
 
-  Value stage(Value tile, ArrayRef<LinearLayout> readers) {
+  Value stage(Value tile, const Readers& readers) {
     Emitter b(tile.getLoc(), kernel.getContext());
     b.setInsertionPointAfterValue(tile);
     auto load = tile.getDefiningOp<LoadOp>();
     if (!load || !canCopyAsync(load))
       return storeToShared(b, tile, readers);
     RankedTensorType type = load.getType();
-    Value buffer = allocate(b, type, swizzledLayout(type, layoutOf(type), readers));
+    Value buffer = readers.allocateFor(b, type);
     copies.push_back(AsyncCopyOp::create(b, load.getBase(), load.getIndex(), load.getShape(),
                                          load.getStrides(), buffer, b.i32(0), type));
     AsyncCommitOp::create(b);
@@ -168,7 +192,7 @@ void stageConversion(ConvertLayoutOp op) {
   if (layoutOf(op.getSource().getType()).hasSameThreads(to))
     return;
   Emitter b(op);
-  Value buffer = storeToShared(b, op.getSource(), to);
+  Value buffer = storeToShared(b, op.getSource(), {{to}});
   op.replaceAllUsesWith(SharedLoadOp::create(b, op.getType(), buffer).getResult());
   op.erase();
 }
@@ -181,7 +205,7 @@ void shareOldValues(AtomicOp op) {
   SmallVector<OpOperand*> uses(llvm::make_pointer_range(op->getUses()));
   Emitter b(op->getNextNode());
   b.setLoc(op.getLoc());
-  Value shared = SharedLoadOp::create(b, op.getType(), storeToShared(b, op, layout));
+  Value shared = SharedLoadOp::create(b, op.getType(), storeToShared(b, op, {{layout}}));
   for (OpOperand* use : uses)
     use->set(shared);
 }

@@ -81,6 +81,10 @@ private:
   void multiplyOnTensorCores(MmaOp op);
   void multiplyScalars(MmaOp op);
 
+  // Wgmma.cpp
+  void startWarpgroupProduct(MmaOp op);
+  void lowerMmaWait(MmaWaitOp op);
+
   IndexAnalysis indices;
   LLVM::LLVMFuncOp function;
   DenseMap<Value, Values> tiles;

@@ -125,6 +125,8 @@ void Emitter::loop(Value begin, Value end, int64_t step, function_ref<void(Value
 
 Values Emitter::branch(Value condition, function_ref<Values()> then,
                        function_ref<Values()> otherwise) {
+  if (matchPattern(condition, m_One()))
+    return then();
   // The result types are known only once a side is built, and building needs a place in the module.
   auto draft = scf::IfOp::create(*this, TypeRange(), condition, true, true);
   Values results;
@@ -139,6 +141,12 @@ Values Emitter::branch(Value condition, function_ref<Values()> then,
   op.getElseRegion().takeBody(draft.getElseRegion());
   draft.erase();
   return op.getResults();
+}
+
+Value Emitter::likely(Value condition) {
+  if (matchPattern(condition, m_Constant()))
+    return condition;
+  return LLVM::ExpectOp::create(*this, condition, boolean(true));
 }
 
 void Emitter::when(Value condition, function_ref<void()> then) {

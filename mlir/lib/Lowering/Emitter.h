@@ -97,6 +97,8 @@ public:
               function_ref<Values(Value, ValueRange)> body);
   void loop(Value begin, Value end, int64_t step, function_ref<void(Value)> body);
   Values branch(Value condition, function_ref<Values()> then, function_ref<Values()> otherwise);
+  /// `condition`, marked so that the code for when it fails is kept out of the way.
+  Value likely(Value condition);
   void when(Value condition, function_ref<void()> then);
 
   /// The address of a constant string that ends in a zero.

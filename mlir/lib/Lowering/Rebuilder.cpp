@@ -113,7 +113,10 @@ void Rebuilder::lowerFor(scf::ForOp op) {
 }
 
 void Rebuilder::lowerIf(scf::IfOp op) {
-  auto branch = scf::IfOp::create(b, typesOfAll(op.getResults()), scalar(op.getCondition()), true,
+  Value condition = scalar(op.getCondition());
+  if (op->hasAttr(kLikelyAttr))
+    condition = b.likely(condition);
+  auto branch = scf::IfOp::create(b, typesOfAll(op.getResults()), condition, true,
                                   !op.getElseRegion().empty());
   for (auto [from, to] : llvm::zip(op->getRegions(), branch->getRegions())) {
     if (from.empty())

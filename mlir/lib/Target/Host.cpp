@@ -12,7 +12,7 @@ namespace {
 
 /// The lowering has chosen the vectors and the unrolling, so LLVM only has to tidy up.
 constexpr StringLiteral kPasses =
-    "function(early-cse,instcombine<no-verify-fixpoint>,simplifycfg,jump-threading,"
+    "function(lower-expect,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,jump-threading,"
     "loop-mssa(loop-rotate,licm),early-cse<memssa>,instcombine<no-verify-fixpoint>,simplifycfg,"
     "adce)";
 

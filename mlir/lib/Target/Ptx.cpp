@@ -17,8 +17,8 @@ namespace {
 
 /// ptxas does the scheduling and the unrolling, so LLVM only has to tidy up.
 constexpr StringLiteral kPasses =
-    "function(early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(loop-rotate,licm),"
-    "early-cse,instcombine<no-verify-fixpoint>,simplifycfg,adce)";
+    "function(lower-expect,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,"
+    "loop-mssa(loop-rotate,licm),early-cse,instcombine<no-verify-fixpoint>,simplifycfg,adce)";
 
 struct EmitPtx : impl::EmitPtxBase<EmitPtx> {
   using Base::Base;

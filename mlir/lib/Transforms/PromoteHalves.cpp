@@ -1,5 +1,6 @@
 // Leaves 16-bit floats only where they are moved or converted, and computes with them in f32.
 
+#include "mlir/lib/Cpu/Fusion.h"
 #include "mlir/lib/Lowering/Emitter.h"
 #include "serra/mlir/Passes.h"
 
@@ -47,7 +48,8 @@ struct PromoteHalves : impl::PromoteHalvesBase<PromoteHalves> {
     getOperation().walk([&](Operation* op) {
       bool computes = isElementwise(op) &&
                       !isa<arith::SelectOp, arith::BitcastOp, arith::ExtFOp, arith::TruncFOp>(op);
-      if (computes || (dots && isa<DotOp>(op)))
+      auto dot = dyn_cast<DotOp>(op);
+      if (computes || (dots && dot && !(pairs && fillsPairs(dot))))
         promote(op);
     });
   }

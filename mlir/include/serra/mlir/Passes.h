@@ -10,6 +10,8 @@ namespace mlir::tile {
 #include "serra/mlir/Passes.h.inc"
 
 struct GpuPipelineOptions : PassPipelineOptions<GpuPipelineOptions> {
+  Option<unsigned> arch{*this, "arch", llvm::cl::desc("The compute capability, such as 80"),
+                        llvm::cl::init(80)};
   Option<unsigned> stages{*this, "stages", llvm::cl::desc("The most buffers for a loop's copies"),
                           llvm::cl::init(2)};
   Option<int64_t> sharedLimit{*this, "shared-limit", llvm::cl::desc("Shared bytes available"),

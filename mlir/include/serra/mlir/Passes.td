@@ -18,7 +18,10 @@ def CheckKernel : Pass<"tile-check", KernelOp> {
 
 def PromoteHalves : Pass<"tile-promote-halves", KernelOp> {
   let summary = "Do 16-bit float arithmetic in f32, rounding after each operation";
-  let options = [Option<"dots", "dots", "bool", "false", "Widen the operands of dots too">];
+  let options = [
+    Option<"dots", "dots", "bool", "false", "Widen the operands of dots too">,
+    Option<"pairs", "pairs", "bool", "false", "Except bf16 that can be multiplied in pairs">
+  ];
   let dependentDialects = [TileDialect];
 }
 
@@ -40,8 +43,14 @@ def ConvertToLLVM : Pass<"tile-convert-to-llvm", "::mlir::ModuleOp"> {
 
 //===--- GPU --------------------------------------------------------------------------------===//
 
+def SkipMasks : Pass<"tile-skip-masks", KernelOp> {
+  let summary = "Branch around a select in a loop when scalars show that its mask hides nothing";
+  let dependentDialects = [TileDialect];
+}
+
 def AssignLayouts : Pass<"tile-assign-layouts", KernelOp> {
   let summary = "Give every tile a layout, converting only where two fixed layouts meet";
+  let options = [Option<"arch", "arch", "unsigned", "80", "The compute capability, such as 80">];
   let dependentDialects = [TileDialect];
 }
 
@@ -61,6 +70,16 @@ def PipelineLoops : Pass<"tile-pipeline-loops", KernelOp> {
 
 def PlaceBarriers : Pass<"tile-place-barriers", KernelOp> {
   let summary = "Put a barrier between conflicting accesses that different threads may make";
+  let dependentDialects = [TileDialect];
+}
+
+def OverlapProducts : Pass<"tile-overlap-products", KernelOp> {
+  let summary = "Start warpgroup products early and await them late, so threads work meanwhile";
+  let dependentDialects = [TileDialect];
+}
+
+def SkipBounds : Pass<"tile-skip-bounds", KernelOp> {
+  let summary = "Copy without bounds in the trips of a loop whose tiles lie inside their arrays";
   let dependentDialects = [TileDialect];
 }
 

@@ -23,6 +23,12 @@ constexpr int64_t kMaxTileElements = 65536;
 constexpr StringLiteral kDivisibilityAttr = "tile.divisibility";
 /// On a kernel: how many warps run one program on a GPU. Four where it is absent.
 constexpr StringLiteral kWarpsAttr = "tile.warps";
+/// On a kernel, after `tile-assign-layouts`: groups of four warps can multiply together.
+constexpr StringLiteral kWarpgroupsAttr = "tile.warpgroups";
+/// On an `scf.if`: its condition nearly always holds.
+constexpr StringLiteral kLikelyAttr = "tile.likely";
+/// On a window: if true, it lies inside its array; if false, it seldom does.
+constexpr StringLiteral kWholeAttr = "tile.whole";
 /// On a kernel, after `tile-plan-memory`: the on-chip bytes that one program needs.
 constexpr StringLiteral kMemoryAttr = "tile.memory";
 

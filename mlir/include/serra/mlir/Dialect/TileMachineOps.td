@@ -80,15 +80,31 @@ def Tile_MmaOp : Tile_Op<"mma",
   let description = [{
     `rhs` is a stage of a shared buffer. So is `lhs`, unless it is a tile that is already laid out
     as the tensor cores want it. A transposed operand is stored with its axes swapped.
+
+    A warpgroup's product runs beside the threads. Once it is marked `async` it needs a
+    `tile.proxy_fence` since the last barrier, and only `tile.mma_wait` may take its result.
   }];
   let arguments = (ins Tile_MmaUnit:$unit, AnyTypeOf<[Tile_Tile, Tile_SharedType]>:$lhs,
                        I32:$lhsStage, Tile_SharedType:$rhs, I32:$rhsStage, Tile_Tile:$accumulator,
-                       UnitAttr:$lhsTransposed, UnitAttr:$rhsTransposed);
+                       UnitAttr:$lhsTransposed, UnitAttr:$rhsTransposed, UnitAttr:$async);
   let results = (outs Tile_Tile:$result);
   let assemblyFormat = [{
-    $unit $lhs `[` $lhsStage `]` (`transposed` $lhsTransposed^)? `,`
+    $unit (`async` $async^)? $lhs `[` $lhsStage `]` (`transposed` $lhsTransposed^)? `,`
     $rhs `[` $rhsStage `]` (`transposed` $rhsTransposed^)? `,` $accumulator attr-dict
     `:` type($lhs) `,` qualified(type($rhs)) `->` type($result)
   }];
   let hasVerifier = 1;
+}
+
+def Tile_MmaWaitOp : Tile_Op<"mma_wait",
+    [MemoryEffects<[MemRead, MemWrite]>, AllTypesMatch<["product", "result"]>]> {
+  let summary = "Waits for all but the newest `pending` asynchronous products, and gives one";
+  let arguments = (ins Tile_Tile:$product, I32Attr:$pending);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = "$product `pending` $pending attr-dict `:` type($result)";
+}
+
+def Tile_ProxyFenceOp : Tile_Op<"proxy_fence", [MemoryEffects<[MemRead, MemWrite]>]> {
+  let summary = "Shows asynchronous products the writes to shared memory that this thread has seen";
+  let assemblyFormat = "attr-dict";
 }

@@ -18,6 +18,8 @@ struct CpuTarget {
   /// How many f32 one vector register holds.
   unsigned vectorWidth() const { return has("avx512f") ? 16 : has("avx") ? 8 : 4; }
   unsigned vectorRegisters() const { return has("avx512f") ? 32 : 16; }
+  /// Whether one instruction adds the products of two bf16 to each f32 of a vector.
+  bool multipliesPairs() const { return has("avx512f") && has("avx512bf16"); }
 };
 
 enum class HostFormat { Object, Assembly };

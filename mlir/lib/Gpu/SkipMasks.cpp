@@ -1,0 +1,149 @@
+// A mask made of positions, such as a causal one or the end of a segment, hides nothing in most
+// trips of a loop. The least and greatest value of each side of its comparisons are scalars, so a
+// few scalar instructions can spare a thread a comparison and a select for each of its elements.
+
+#include "mlir/lib/Lowering/Emitter.h"
+#include "serra/mlir/Passes.h"
+
+#include "mlir/IR/IRMapping.h"
+#include "mlir/IR/Matchers.h"
+
+namespace mlir::tile {
+#define GEN_PASS_DEF_SKIPMASKS
+#include "serra/mlir/Passes.h.inc"
+
+namespace {
+
+/// Fewer elements in a thread than this do not pay for a branch.
+constexpr int64_t kMinSlots = 16;
+
+bool isUniform(Value tile) {
+  return isa_and_present<SplatOp, arith::ConstantOp>(tile.getDefiningOp());
+}
+
+bool onlyMoves(Operation* op) {
+  return isa<BroadcastOp, ReshapeOp, TransposeOp>(op);
+}
+
+/// Whether `tile` is built from iotas and scalars by the ops that `Prover` follows.
+bool isPositional(Value tile, unsigned depth = 12) {
+  Operation* op = tile.getDefiningOp();
+  Type element = getElementTypeOrSelf(tile);
+  if (!op || depth == 0)
+    return false;
+  if (isUniform(tile) || isa<IotaOp>(op))
+    return element.isInteger(32) || element.isInteger(64);
+  bool follows = onlyMoves(op) || (isa<arith::AndIOp, arith::OrIOp>(op) && element.isInteger(1));
+  if (op->getNumOperands() > 0 && !getElementTypeOrSelf(op->getOperand(0)).isInteger(1)) {
+    using enum arith::CmpIPredicate;
+    auto compare = dyn_cast<arith::CmpIOp>(op);
+    follows |= isa<arith::AddIOp, arith::SubIOp, arith::ExtSIOp>(op) ||
+               (compare && llvm::is_contained({slt, sle, sgt, sge}, compare.getPredicate()));
+  }
+  return follows &&
+         llvm::all_of(op->getOperands(), [&](Value v) { return isPositional(v, depth - 1); });
+}
+
+/// Emits a scalar that is true only if every element of a positional mask has one value.
+class Prover {
+public:
+  explicit Prover(Operation* before) : b(before), exact(b.boolean(true)) {}
+
+  Value prove(Value mask, bool truth) {
+    Value proof = always(mask, truth);
+    return b.bitAnd(proof, exact);
+  }
+
+private:
+  /// In 64 bits, where index arithmetic is taken not to overflow.
+  struct Interval {
+    Value low, high;
+  };
+
+  Value always(Value mask, bool truth) {
+    Operation* op = mask.getDefiningOp();
+    if (onlyMoves(op))
+      return always(op->getOperand(0), truth);
+    if (!isa<arith::CmpIOp>(op)) {
+      Value first = always(op->getOperand(0), truth);
+      Value second = always(op->getOperand(1), truth);
+      return isa<arith::AndIOp>(op) == truth ? b.bitAnd(first, second) : b.bitOr(first, second);
+    }
+    using enum arith::CmpIPredicate;
+    arith::CmpIPredicate predicate = cast<arith::CmpIOp>(op).getPredicate();
+    predicate = truth ? predicate : arith::invertPredicate(predicate);
+    Interval lhs = interval(op->getOperand(0));
+    Interval rhs = interval(op->getOperand(1));
+    return predicate == slt || predicate == sle ? b.compare(predicate, lhs.high, rhs.low)
+                                                : b.compare(predicate, lhs.low, rhs.high);
+  }
+
+  Interval interval(Value tile) {
+    Operation* op = tile.getDefiningOp();
+    if (isa<IotaOp>(op))
+      return {b.i64(0), b.i64(shapeOf(tile)[0] - 1)};
+    if (isUniform(tile)) {
+      APInt constant;
+      Value value = matchPattern(tile, m_ConstantInt(&constant))
+                        ? b.i64(constant.getSExtValue())
+                        : b.resize(op->getOperand(0), b.getI64Type());
+      return {value, value};
+    }
+    Interval lhs = interval(op->getOperand(0));
+    if (op->getNumOperands() == 1)
+      return lhs;
+    Interval rhs = interval(op->getOperand(1));
+    Interval result = isa<arith::AddIOp>(op)
+                          ? Interval{b.add(lhs.low, rhs.low), b.add(lhs.high, rhs.high)}
+                          : Interval{b.sub(lhs.low, rhs.high), b.sub(lhs.high, rhs.low)};
+    if (getElementTypeOrSelf(tile).isInteger(32)) {
+      exact = b.bitAnd(exact, b.atLeast(result.low, b.i64(INT32_MIN)));
+      exact = b.bitAnd(exact, b.atLeast(b.i64(INT32_MAX), result.high));
+    }
+    return result;
+  }
+
+  Emitter b;
+  Value exact; ///< Whether no 32-bit sum wraps.
+};
+
+/// Computes again the part of `tile` that `block` computes, so that only the slow side does it.
+Value recompute(Emitter& b, Value tile, Block* block, IRMapping& copies) {
+  if (isTile(tile) && tile.getParentBlock() == block && !copies.contains(tile)) {
+    for (Value operand : tile.getDefiningOp()->getOperands())
+      recompute(b, operand, block, copies);
+    b.clone(*tile.getDefiningOp(), copies);
+  }
+  return copies.lookupOrDefault(tile);
+}
+
+void skipIfIdle(arith::SelectOp op) {
+  Value mask = op.getCondition();
+  bool truth = isUniform(op.getFalseValue());
+  if (!isTile(mask) || truth == isUniform(op.getTrueValue()) || !isPositional(mask) ||
+      !op->getParentOfType<scf::ForOp>() ||
+      tileType(mask).getNumElements() < kMinSlots * numWarps(op) * kWarpSize)
+    return;
+  Value isIdle = Prover(op).prove(mask, truth);
+  Emitter b(op);
+  auto branch = scf::IfOp::create(b, op.getType(), isIdle, true, true);
+  branch->setAttr(kLikelyAttr, b.getUnitAttr());
+  op.replaceAllUsesWith(branch.getResult(0));
+  b.setInsertionPointToStart(branch.thenBlock());
+  scf::YieldOp::create(b, truth ? op.getTrueValue() : op.getFalseValue());
+  b.setInsertionPointToStart(branch.elseBlock());
+  IRMapping copies;
+  op.getConditionMutable().set(recompute(b, mask, branch->getBlock(), copies));
+  op->moveBefore(scf::YieldOp::create(b, op.getResult()));
+}
+
+struct SkipMasks : impl::SkipMasksBase<SkipMasks> {
+  void runOnOperation() override {
+    SmallVector<arith::SelectOp> selects;
+    getOperation().walk([&](arith::SelectOp op) { selects.push_back(op); });
+    llvm::for_each(selects, skipIfIdle);
+  }
+};
+
+} // namespace
+} // namespace mlir::tile

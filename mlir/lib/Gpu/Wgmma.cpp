@@ -1,0 +1,151 @@
+// Hopper's warpgroup product. It is inline PTX, since NVVM's own op cannot take a left operand in
+// registers. All the instructions of a product are one statement, so that LLVM's copies into their
+// registers come before the fence that opens it.
+
+#include "mlir/lib/Gpu/DotLayouts.h"
+#include "mlir/lib/Gpu/SharedMemory.h"
+
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/IR/Matchers.h"
+#include "llvm/Support/FormatVariadic.h"
+
+namespace mlir::tile {
+namespace {
+
+constexpr unsigned kMaxColumns = 256;
+constexpr unsigned kDepth = 16;
+
+/// The operands of one statement of inline PTX. The first are its results.
+class Operands {
+public:
+  /// With `reads`, the statement updates `sums`; otherwise it only writes as many.
+  Operands(ValueRange sums, bool reads) : results(sums.getTypes()) {
+    constraints.assign(sums.size(), "=f");
+    for (size_t i = 0; reads && i < sums.size(); ++i)
+      add(sums[i], std::to_string(i));
+  }
+
+  /// The name of a new input.
+  std::string add(Value value, std::string constraint) {
+    inputs.push_back(value);
+    constraints.push_back(std::move(constraint));
+    return name(constraints.size() - 1);
+  }
+
+  static std::string name(size_t number) { return "$" + std::to_string(number); }
+
+  Values emit(Emitter& b, StringRef text) const {
+    return emitAsm(b, text, llvm::join(constraints, ","), results, inputs);
+  }
+
+private:
+  SmallVector<Type> results;
+  SmallVector<std::string> constraints;
+  Values inputs;
+};
+
+/// The descriptors of the blocks of one operand in shared memory, named by (outer, k).
+class Descriptors {
+public:
+  /// `groups` are the outer positions that the bits of the warpgroup's number select.
+  Descriptors(ThreadLowering& lowering, Value buffer, Value stage, bool depthInner, Bases groups)
+      : b(lowering.b), type(cast<SharedType>(buffer.getType())), depthInner(depthInner),
+        width(panelWidth(type)) {
+    Value address = LLVM::PtrToIntOp::create(b, b.getI32Type(), lowering.scalar(buffer));
+    address = b.add(address, b.mul(lowering.scalar(stage), type.getStageBytes()));
+    start = b.shiftRight(b.bitAnd(address, 0x3ffff), 4);
+    if (llvm::all_of(groups, [](unsigned outer) { return outer == 0; }))
+      return;
+    for (unsigned& outer : groups)
+      outer = offset(outer, 0);
+    // The shuffle tells ptxas that a warp's threads agree, which a descriptor needs.
+    Value group = NVVM::ShflOp::create(b, b.getI32Type(), b.i32(-1),
+                                       b.shiftRight(lowering.thread, kLaneBits + kWarpgroupBits),
+                                       b.i32(0), b.i32(kWarpSize - 1), NVVM::ShflKind::idx, {});
+    start = b.add(start, emitLinearMap(b, groups, group));
+  }
+
+  Value at(unsigned outer, unsigned k) {
+    // All in units of 16 bytes: from one panel to the next, and from 8 rows to the next 8.
+    int64_t leading = depthInner ? 1 : type.getTile().getDimSize(0) * width / 8;
+    int64_t stride = width;
+    int64_t swizzle = 1 + llvm::Log2_32(kMaxPanelWidth / width);
+    Value low = b.add(start, leading % 0x4000 << 16 | offset(outer, k));
+    return b.bitcast(b.pack({low, b.i32(swizzle << 30 | stride)}), b.getI64Type());
+  }
+
+private:
+  /// A block starts at a multiple of 8 rows, where the swizzle moves nothing.
+  unsigned offset(unsigned outer, unsigned k) const {
+    auto [row, column] = depthInner ? std::pair(outer, k) : std::pair(k, outer);
+    unsigned rows = type.getTile().getDimSize(0);
+    return ((column / width * rows + row) * width + column % width) / 8;
+  }
+
+  Emitter& b;
+  SharedType type;
+  bool depthInner;
+  unsigned width;
+  Value start;
+};
+
+} // namespace
+
+void ThreadLowering::startWarpgroupProduct(MmaOp op) {
+  DotShape shape = DotShape::of(op);
+  LinearLayout layout = layoutFor(op);
+  Bases groupRows, groupColumns;
+  for (unsigned basis : ArrayRef(layout.warps).drop_front(kWarpgroupBits)) {
+    groupRows.push_back(basis / shape.n);
+    groupColumns.push_back(basis % shape.n);
+  }
+  Descriptors rhs(*this, op.getRhs(), op.getRhsStage(), op.getRhsTransposed(), groupColumns);
+  std::optional<Descriptors> lhs;
+  if (!isTile(op.getLhs()))
+    lhs.emplace(*this, op.getLhs(), op.getLhsStage(), !op.getLhsTransposed(), groupRows);
+
+  bool accumulates = !matchPattern(op.getAccumulator(), m_PosZeroFloat());
+  Operands operands(slotsOf(op.getAccumulator()), accumulates);
+  auto fragment = [&](unsigned row, unsigned k) {
+    LinearLayout held = layoutFor(op.getLhs());
+    Values slots = slotsOf(op.getLhs());
+    SmallVector<std::string> words;
+    for (unsigned word = 0; word < 4; ++word) {
+      unsigned index = (row + word % 2 * 8) * shape.k + k + word / 2 * 8;
+      Value pair = b.pack({slots[held.slotOf(index)], slots[held.slotOf(index + 1)]});
+      words.push_back(operands.add(b.bitcast(pair, b.getI32Type()), "r"));
+    }
+    return "{" + llvm::join(words, ", ") + "}";
+  };
+
+  StringRef type = op.getRhs().getType().getTile().getElementType().isF16() ? "f16" : "bf16";
+  unsigned columns = std::min(shape.warpgroupColumns(layout), kMaxColumns);
+  std::string text = "wgmma.fence.sync.aligned;\n";
+  for (unsigned k = 0; k < shape.k; k += kDepth) {
+    // A thread holds two rows of each pair of columns, so an instruction fills adjacent slots.
+    for (unsigned slot = 0; slot < layout.numSlots(); slot += columns / 2) {
+      unsigned row = layout.indexAt(slot) / shape.n;
+      std::string left = lhs ? operands.add(lhs->at(row, k), "l") : fragment(row, k);
+      std::string right = operands.add(rhs.at(layout.indexAt(slot) % shape.n, k), "l");
+      std::string sums =
+          llvm::join(llvm::map_range(llvm::seq(slot, slot + columns / 2), Operands::name), ", ");
+      // The last switches: add to the sums, negate neither operand, and which are transposed.
+      text += llvm::formatv("wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {2}, {3}, {4}, "
+                            "{5}, 1, 1, {6}{7};\n",
+                            columns, type, "{" + sums + "}", left, right, int{accumulates || k > 0},
+                            !lhs                    ? ""
+                            : op.getLhsTransposed() ? "1, "
+                                                    : "0, ",
+                            int{!op.getRhsTransposed()});
+    }
+  }
+  define(op, operands.emit(b, text + "wgmma.commit_group.sync.aligned;"));
+}
+
+void ThreadLowering::lowerMmaWait(MmaWaitOp op) {
+  // Passing the sums through keeps LLVM from moving a use of them above the wait.
+  std::string text = llvm::formatv("wgmma.wait_group.sync.aligned {0};", op.getPending());
+  define(op, Operands(slotsOf(op.getProduct()), /*reads=*/true).emit(b, text));
+}
+
+} // namespace mlir::tile

@@ -1,0 +1,107 @@
+// Products of small integers, which are exact, in the shapes where the lowerings differ.
+
+#include "tests/dsl/run.h"
+
+using namespace serra;
+using namespace serra::test;
+
+namespace {
+
+struct Product {
+  int m, n, k, warps;
+  bool transposed_a = false, transposed_b = false;
+  /// Whether the result, modulo 4, is then multiplied by a square matrix.
+  bool chained = false;
+};
+
+Tensor integers(const Stream& stream, DType dtype, i64 rows, i64 columns, bool transposed) {
+  Dims shape = transposed ? Dims{columns, rows} : Dims{rows, columns};
+  Tensor x = upload(stream, dtype, shape, random_values(DType::i32, rows * columns, rows, 0, 3));
+  return transposed ? x.transpose(0, 1) : x;
+}
+
+Values times(const Values& a, const Values& b, i64 rows, i64 depth, i64 columns) {
+  Values c(rows * columns);
+  for (i64 i = 0; i < rows; ++i)
+    for (i64 k = 0; k < depth; ++k)
+      for (i64 j = 0; j < columns; ++j)
+        c[i * columns + j] += a[i * depth + k] * b[k * columns + j];
+  return c;
+}
+
+/// Multiplies arrays of these sizes in one tile of the result, and gives the PTX if there is any.
+std::string check(const Stream& stream, DType dtype, Product p, i64 rows, i64 columns, i64 depth) {
+  CAPTURE(dtype, p.m, p.n, p.k, p.warps, p.transposed_a, p.transposed_b, p.chained, rows, depth);
+  Tensor a = integers(stream, dtype, rows, depth, p.transposed_a);
+  Tensor b = integers(stream, dtype, depth, columns, p.transposed_b);
+  Tensor square = integers(stream, dtype, columns, columns, p.transposed_b);
+  Tensor out = poisoned(stream, DType::f32, {rows, columns});
+  Kernel kernel("product",
+                [=](const Dense<>& x, const Dense<>& y, const Dense<>& w, const Dense<>& z) {
+                  Tile sum = zeros<f32>({p.m, p.n});
+                  for (Tile k : range(0, x.size(1), p.k))
+                    sum = dot(load(x, {0, k}, {p.m, p.k}), load(y, {k, 0}, {p.k, p.n}), sum);
+                  if (p.chained)
+                    sum = dot(cast(cast<i32>(sum) & 3, w.dtype()), load(w, {0, 0}, {p.n, p.n}));
+                  store(z, {0, 0}, sum);
+                });
+  kernel.launch(stream, 1, {.warps = p.warps, .stages = 3}, a, b, square, out);
+  Values expected = times(download(a), download(b), rows, depth, columns);
+  if (p.chained) {
+    for (double& value : expected)
+      value = static_cast<int>(value) % 4;
+    expected = times(expected, download(square), rows, columns, columns);
+  }
+  CHECK((download(out) == expected));
+  return stream.device().is_cpu() ? "" : compiled_kernels().back().ptx;
+}
+
+} // namespace
+
+GPU_TEST_CASE("warpgroups multiply in every swizzle and division of a tile", "[product]") {
+  if (device.compute_capability() != 90)
+    return;
+  bool half = false;
+  for (Product p : std::vector<Product>{{64, 16, 16, 4},
+                                        {64, 32, 32, 4, true, true},
+                                        {128, 128, 128, 8, false, true},
+                                        {128, 64, 32, 4, true, false},
+                                        {64, 64, 64, 8},
+                                        {64, 32, 16, 16, false, true},
+                                        {64, 512, 16, 8},
+                                        {128, 32, 64, 4, false, true, true},
+                                        {128, 128, 32, 8, true, false, true}}) {
+    // The first trips are whole, and the last is not.
+    DType dtype = (half = !half) ? DType::f16 : DType::bf16;
+    std::string ptx = check(stream, dtype, p, p.m, p.n, 4 * p.k + 8);
+    CHECK(ptx.find("wgmma.mma_async") != std::string::npos);
+    CHECK(ptx.find("mma.sync") == std::string::npos);
+  }
+}
+
+DEVICE_TEST_CASE("a product stops at any row, column and depth", "[product]") {
+  for (DType dtype : {DType::f32, DType::bf16}) {
+    check(stream, dtype, {64, 128, 32, 4}, 59, 83, 77);
+    check(stream, dtype, {64, 64, 64, 4, true, true, true}, 13, 64, 193);
+  }
+}
+
+DEVICE_TEST_CASE("a mask is skipped only where it hides nothing", "[product]") {
+  // From 2^31 - 96 on, the positions of the second trip wrap to negative numbers halfway.
+  for (i64 first : {i64(-70), i64(INT32_MAX) - 95}) {
+    Tensor out = poisoned(stream, DType::f32, {64, 256});
+    Kernel("masked", [](const Dense<>& z, const Scalar<i32>& start, const Scalar<i64>& end) {
+      for (Tile step : range(0, z.size(1), 64)) {
+        Tile rows = expand_dims(arange(64), 1);
+        Tile is_shown = (start + cast<i32>(step) + arange(64) >= rows) & (step + arange(64) < end);
+        store(z, {0, step}, select(is_shown, cast<f32>(rows + arange(64)), -1));
+      }
+    }).launch(stream, 1, out, first, 255);
+    Values expected;
+    for (i64 row = 0; row < 64; ++row)
+      for (i64 column = 0; column < 256; ++column)
+        expected.push_back(
+            static_cast<i32>(first + column) >= row && column < 255 ? row + column % 64 : -1);
+    CHECK((download(out) == expected));
+  }
+}
