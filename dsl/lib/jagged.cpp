@@ -88,4 +88,28 @@ JaggedTile JaggedView::tile(const Operand& program, i64 height) const {
   return {segment, row};
 }
 
+Segment JaggedView::locate(const Operand& turn, const View& schedule) const {
+  At at(turn);
+  if (schedule.rank() != 1 || schedule.dtype() != offsets_.dtype())
+    at->fail("a schedule is a vector of the offsets' dtype, {}, but this has rank {} and is {}",
+             to_string(offsets_.dtype()), schedule.rank(), to_string(schedule.dtype()));
+  Tile index = at->tile(to_index(*at, turn, "a segment's turn"));
+  Tile listed = cast<i64>(load(schedule, {2 * index}));
+  return locate(select((index >= 0) & (2 * index < schedule.rows()), listed, index));
+}
+
+JaggedTile JaggedView::tile(const Operand& program, i64 height, const View& schedule) const {
+  At at(program);
+  locate(0, schedule); // For its checks.
+  // Every other number of a schedule is an offset, as if the segments lay in its order.
+  View offsets = offsets_;
+  if_(schedule.rows() > 0, [&] {
+    Tile step = schedule.stride(0);
+    const View listed(schedule.data() + step, {schedule.rows() / 2}, {2 * step});
+    offsets = listed;
+  });
+  JaggedTile turn = JaggedView(values_, offsets).tile(program, height);
+  return {locate(turn.segment.index(), schedule), turn.row};
+}
+
 } // namespace serra

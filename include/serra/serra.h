@@ -15,6 +15,7 @@
 #include "serra/ops/padding.h"
 #include "serra/ops/products.h"
 #include "serra/ops/programmable_attention.h"
+#include "serra/ops/schedule.h"
 #include "serra/ops/softmax.h"
 #include "serra/runtime/error.h"
 #include "serra/runtime/safetensors.h"

@@ -3,6 +3,7 @@
 #include "ops/lib/kernels/kernels.h"
 #include "ops/lib/lengths.h"
 #include "ops/lib/operators.h"
+#include "ops/lib/schedule.h"
 #include "serra/dsl/math.h"
 
 namespace serra::ops {
@@ -38,7 +39,8 @@ public:
       return;
     Tiling tiles = tiling(out, out.size(1), out.size(2), varies);
     Grid grid(out.size(0), ceil_div(out.size(1), tiles.rows), ceil_div(out.size(2), tiles.columns));
-    launch(jagged_jagged_product_kernel(), grid, tiles, a, b, out, bound_);
+    launch(jagged_jagged_product_kernel(), grid, tiles, a, b, out, bound_,
+           long_first(call_, a, a, bound_));
   }
 
   /// A_b · B_b or A_bᵀ · B_b, for blocks A.
@@ -49,7 +51,8 @@ public:
     i64 width = out.values.size(1);
     Tiling tiles = tiling(out.values, varies, width, varies);
     Grid grid(jagged_grid(out, tiles.rows), ceil_div(width, tiles.columns));
-    launch(array_product_kernel(), grid, tiles, a, b, out, bound_, transposed);
+    launch(array_product_kernel(), grid, tiles, a, b, out, bound_,
+           long_first(call_, out, b, bound_), transposed);
   }
 
   /// The blocks A_b · B_bᵀ.

@@ -3,6 +3,7 @@
 #include "ops/lib/kernels/kernels.h"
 #include "ops/lib/lengths.h"
 #include "ops/lib/operators.h"
+#include "ops/lib/schedule.h"
 #include "serra/dsl/math.h"
 
 #include <algorithm>
@@ -45,7 +46,7 @@ Tensor down_rows(Call& call, const JaggedTensor& in, i64 bound, const Tensor* gr
   LaunchOptions options{.warps = columns < 8 ? 1 : 4};
   int rows = on_cpu ? std::max(8, 64 / columns) : (columns < 8 ? 128 : 2048) / columns;
   softmax_kernel().launch(call.stream(), {out.offsets.size(0), ceil_div(width, columns)}, options,
-                          inputs, out, bound, rows, columns);
+                          inputs, out, bound, long_first(call, out, out, bound), rows, columns);
   return out.values;
 }
 

@@ -1,6 +1,9 @@
 // The passes that all attention operators share: their outputs, scratch and launches.
 
 #include "ops/lib/attention/plan.h"
+#include "ops/lib/lengths.h"
+#include "ops/lib/schedule.h"
+#include "serra/jit/control.h"
 
 namespace serra {
 namespace {
@@ -26,8 +29,10 @@ public:
       launch_.log_sum_exp = {flat(result.log_sum_exp)};
     }
     launch_.out = in_.layout.out(result.out);
-    if (call_.writes(result.out) || call_.writes(result.log_sum_exp))
+    if (call_.writes(result.out) || call_.writes(result.log_sum_exp)) {
+      launch_.schedule = schedule(launch_.q, launch_.k);
       in_.kernels.forward(call_.stream(), launch_, forward_tiles(device(), dtype(), width()));
+    }
     return result;
   }
 
@@ -78,6 +83,28 @@ private:
     return log_sum_exp.reshape({log_sum_exp.numel()});
   }
 
+  Tensor schedule(const JaggedTensor& own, const JaggedTensor& walked) const {
+    const bool is_clipped = launch_.bound != std::numeric_limits<i64>::max();
+    return long_first(call_, own, walked, is_clipped ? launch_.bound : launch_.longest);
+  }
+
+  /// Whether a program for each segment and key head keeps all of a CPU's threads busy.
+  bool whole_segments_suffice(const AttentionTiles& tiles) const {
+    if (!device().is_cpu() || launch_.q.values.rank() != 3 || width() > tiles.columns)
+      return false;
+    const Lengths queries = read_lengths(call_, launch_.q.offsets);
+    const Lengths keys = read_lengths(call_, launch_.k.offsets);
+    double total = 0, largest = 0;
+    for (std::size_t b = 0; b < queries.size(); ++b) {
+      const double scores = static_cast<double>(queries[b]) * static_cast<double>(keys[b]);
+      total += scores;
+      largest = std::max(largest, scores);
+    }
+    // A segment of so few scores takes about a millisecond.
+    constexpr double few = 1 << 16;
+    return largest <= std::max(few, total * static_cast<double>(launch_.v.size(1)) / cpu_threads());
+  }
+
   void launch_backward(const AttentionGradients& gradients) {
     auto wanted = [&](const Tensor& gradient, AttentionLayout::Arrange arrange) {
       return call_.writes(gradient) ? std::vector{arrange(gradient)} : std::vector<Tensor>();
@@ -91,21 +118,35 @@ private:
     const AttentionTiles tiles = backward_tiles(device(), dtype(), width());
     if (has_softmax())
       launch_.delta = {call_.new_output(DType::f32, {launch_.log_sum_exp[0].numel() / 2})};
+    auto launch_by_key = [&](AttentionLaunch launch) {
+      launch.schedule = schedule(launch.k, launch.q);
+      launch.by_key = true;
+      launch.own_gradient = d_keys;
+      launch.value_gradient = d_values;
+      in_.kernels.backward(call_.stream(), launch, tiles);
+    };
 
+    if (!d_queries.empty() && !d_keys.empty() && d_bias.empty() && whole_segments_suffice(tiles)) {
+      AttentionLaunch launch = launch_;
+      launch.query_gradient = d_queries;
+      if (dtype() != DType::f32)
+        launch.query_sums = {call_.new_output(DType::f32, d_queries[0].shape())};
+      launch_by_key(std::move(launch));
+      // Other lengths may need the two launches below, so precompiling readies those too.
+      if (!is_precompiling())
+        return;
+    }
     if (!d_bias.empty())
       clear_bias_gradient(call_.stream(), d_bias[0]);
     if (!d_queries.empty() || !d_bias.empty() || (has_softmax() && !d_keys.empty())) {
-      launch_.own_gradient = d_queries;
-      launch_.bias_gradient = d_bias;
-      in_.kernels.backward(call_.stream(), launch_, tiles);
+      AttentionLaunch launch = launch_;
+      launch.schedule = schedule(launch.q, launch.k);
+      launch.own_gradient = d_queries;
+      launch.bias_gradient = d_bias;
+      in_.kernels.backward(call_.stream(), launch, tiles);
     }
-    if (!d_keys.empty() || !d_values.empty()) {
-      launch_.by_key = true;
-      launch_.own_gradient = d_keys;
-      launch_.value_gradient = d_values;
-      launch_.bias_gradient.clear();
-      in_.kernels.backward(call_.stream(), launch_, tiles);
-    }
+    if (!d_keys.empty() || !d_values.empty())
+      launch_by_key(launch_);
   }
 
   Call call_;

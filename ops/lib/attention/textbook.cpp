@@ -38,6 +38,7 @@ AttentionProblem make_problem(const SharedKernels& kernels, const JaggedTensor& 
         .q = queries,
         .k = keys,
         .extras = extras,
+        .longest = options.longest,
         .scale = options.scale.value_or(1 / std::sqrt(std::max<i64>(q.size(2), 1))),
         .causal = options.causal,
         .allow_tf32 = options.allow_tf32};

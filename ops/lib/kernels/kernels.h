@@ -27,9 +27,10 @@ inline i64 block_grid(const JaggedTensor& blocks) {
 const Kernel& matmul_kernel();
 /// (jagged a, dense b, out, bound), over (jagged_grid(a, BM), ceil(N / BN)).
 const Kernel& jagged_dense_product_kernel();
-/// (jagged a, b, out, bound), over (B, ceil(M / BM), ceil(N / BN)).
+/// (jagged a, b, out, bound, schedule), over (B, ceil(M / BM), ceil(N / BN)).
 const Kernel& jagged_jagged_product_kernel();
-/// (blocks a, jagged b, jagged out, bound, transposed), over (jagged_grid(out, BM), ceil(N / BN)).
+/// (blocks a, jagged b, jagged out, bound, schedule, transposed), over
+/// (jagged_grid(out, BM), ceil(N / BN)).
 const Kernel& array_product_kernel();
 /// (jagged a, jagged b, blocks out, bound), over block_grid(out).
 const Kernel& block_product_kernel();
@@ -37,7 +38,7 @@ const Kernel& block_product_kernel();
 // The softmaxes take (inputs, jagged out, bound, ...). The inputs are {x} for the softmax itself,
 // and {its output, that output's gradient} for its gradient.
 
-/// (..., BM, BD), over (B + 1, ceil(D / BD)).
+/// (..., schedule, BM, BD), over (B + 1, ceil(D / BD)).
 const Kernel& softmax_kernel();
 /// (..., axis, BM, BN), over block_grid(out).
 const Kernel& block_softmax_kernel();
@@ -72,5 +73,10 @@ const Kernel& prepend_kernel();
 const Kernel& chunk_sums_kernel();
 /// (lengths, sums, offsets, chunk, BM), over the chunks. The last chunk's sum is not needed.
 const Kernel& running_sum_kernel();
+
+/// A segment is long if it has more than this many times the mean of the rows.
+inline constexpr i64 long_factor = 4;
+/// (jagged tiled, jagged walked, contiguous schedule, BM), as one program.
+const Kernel& long_first_kernel();
 
 } // namespace serra::ops

@@ -52,17 +52,18 @@ void jagged_dense_product(const Jagged<>& a, const Dense<>& b, const Dense<>& ou
 }
 
 void jagged_jagged_product(const Jagged<>& a, const Dense<>& b, const Dense<>& out,
-                           const Scalar<i64>& bound, Const<int> BM, Const<int> BN, Const<int> BK) {
-  Segment live = a.locate(program_id(0)).clip(bound);
+                           const Scalar<i64>& bound, const Dense<>& schedule, Const<int> BM,
+                           Const<int> BN, Const<int> BK) {
+  Segment live = a.locate(program_id(0), schedule).clip(bound);
   View left = a[live].transpose(), right = b[live], z = out[live.index()];
   Tile row = program_id(1) * BM, column = program_id(2) * BN;
   store(z, {row, column}, product(left, right, row, column, live.rows(), {BM, BN, BK}));
 }
 
 void array_product(const Jagged<>& a, const Jagged<>& b, const Jagged<>& out,
-                   const Scalar<i64>& bound, Const<bool> transposed, Const<int> BM, Const<int> BN,
-                   Const<int> BK) {
-  auto [outer, row] = out.tile(program_id(0), BM);
+                   const Scalar<i64>& bound, const Dense<>& schedule, Const<bool> transposed,
+                   Const<int> BM, Const<int> BN, Const<int> BK) {
+  auto [outer, row] = out.tile(program_id(0), BM, schedule);
   Segment inner = b.locate(outer.index());
   View elements = a.segment(outer.index());
   View block = transposed ? as_matrix(elements, inner.rows(), outer.rows()).transpose()

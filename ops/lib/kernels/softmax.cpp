@@ -72,8 +72,8 @@ void either_pass(const Strip& strip, const std::vector<View>& inputs, const View
 }
 
 void softmax(const DenseList<>& inputs, const Jagged<>& out, const Scalar<i64>& bound,
-             Const<int> BM, Const<int> BD) {
-  Segment segment = out.locate(program_id(0));
+             const Dense<>& schedule, Const<int> BM, Const<int> BD) {
+  Segment segment = out.locate(program_id(0), schedule);
   Strip strip{0, program_id(1) * BD, {BM, BD}};
   either_pass(strip, inputs, out[segment.whole()],
               [&](const View& input) { return input[segment.clip(bound)]; });

@@ -39,6 +39,15 @@ DEVICE_TEST_CASE("causal attention matches float64 on any lengths and heads", "[
   CHECK(jit_statistics().traced == before);
 }
 
+TEST_CASE("a CPU's backward pass splits a segment that would keep one thread busy", "[attention]") {
+  // Whole segments suffice for the first batch, and not for the second.
+  const Lengths many(30, 140);
+  for (DType dtype : {DType::f32, DType::bf16}) {
+    check_against_model({}, trial_of({}, {dtype, many, many, 2, 1, 4, {.causal = true}}));
+    check_against_model({}, trial_of({}, {dtype, {3, 300}, {2, 290}, 1, 1, 4, {.causal = true}}));
+  }
+}
+
 DEVICE_TEST_CASE("a window hides keys on both sides", "[attention]") {
   for (i64 window : {i64(2), i64(70), INT64_MAX}) {
     const AttentionOptions options = {.scale = 0.2, .window = window};
@@ -121,9 +130,12 @@ DEVICE_TEST_CASE("attention's memory grows with the rows, not their square", "[a
     problem.backward(stream, problem.forward(stream), trial.operands.q);
     return memory_use(device).peak_bytes - before;
   };
-  // The output, three gradients, the log-sum-exp and the deltas.
-  for (i64 rows : {1024, 10240})
-    CHECK(peak(rows) == static_cast<std::size_t>(rows * (4 * 16 + 3) * 4));
+  // The output, three gradients, the log-sum-exp and the deltas; and perhaps a schedule, of two
+  // numbers for each of the three offsets.
+  for (i64 rows : {1024, 10240}) {
+    const std::size_t beyond = peak(rows) - rows * (4 * 16 + 3) * 4;
+    CHECK((beyond == 0 || beyond == sizeof(i64) * 2 * 3));
+  }
 }
 
 TEST_CASE("attention takes 80,000 segments", "[attention]") {
@@ -182,8 +194,8 @@ SIM_TEST_CASE("bf16 attention's backward pass uses tensor cores and spills nothi
   for (const CompiledKernel& kernel : std::span(kernels).last(4)) {
     CAPTURE(kernel.registers, kernel.shared_bytes);
     CHECK(kernel.name == "plain_backward");
-    for (const char* instruction : {"mma.sync", "ldmatrix", "cp.async.cg"})
-      CHECK_THAT(kernel.ptx, says(instruction));
+    CHECK_THAT(kernel.ptx, says(device.index() == 0 ? "mma.sync" : "wgmma.mma_async"));
+    CHECK_THAT(kernel.ptx, says("cp.async.cg"));
     for (const char* atomic : {"atom.", "\tred.", " red."})
       CHECK(kernel.ptx.find(atomic) == std::string::npos);
     CHECK(kernel.spill_bytes == 0);

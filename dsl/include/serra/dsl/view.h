@@ -103,6 +103,10 @@ public:
   /// the program if it has none. Between them the tiles cover the `whole()` of every segment.
   JaggedTile tile(const Operand& program, i64 height) const;
 
+  /// The same two, with the segments taken in the order of a `schedule_long_first`.
+  Segment locate(const Operand& turn, const View& schedule) const;
+  JaggedTile tile(const Operand& program, i64 height, const View& schedule) const;
+
 private:
   View values_;
   View offsets_;

@@ -16,6 +16,9 @@ struct AttentionOptions {
   /// Hides the keys that are this far from level with a query, or further. At least 1.
   std::optional<i64> window;
   bool allow_tf32 = false;
+  /// About how many rows the longest segment has. It changes no result, but lets a GPU start the
+  /// long segments of a skewed batch first.
+  std::optional<i64> longest;
 };
 
 /// `softmax(scale Q Kᵀ) V` for each segment and head, with q of [Sq, Hq, D] and k and v of

@@ -9,24 +9,36 @@
 // transposes S and U, so one loop serves two launches: by query for dQ, and by key for dK and dV.
 // Each sum then has one owner, which needs no atomics and fixes its order. Dividing last keeps
 // small weights from vanishing in 16 bits.
+//
+// A program that owns a whole segment is the one owner of its dQ too. It goes by key and adds to
+// dQ in memory, which takes five products for each tile where the two launches take seven.
 
 #include "ops/lib/kernels/attention/program.h"
 
 namespace serra::ops {
 namespace {
 
+/// The delta of `count` queries from `row` on.
+Tile delta_of(const AttentionInputs& in, const Walk& walk, const Tile& head, const Tile& row,
+              int count) {
+  View g = walk.queries.live(*in.out_gradient, head);
+  View z = walk.queries.live(in.out, head);
+  Tile delta = zeros<f32>({count});
+  for (Tile d : range(0, z.size(1), in.BD))
+    delta +=
+        sum(cast<f32>(load(g, {row, d}, {count, in.BD})) * load(z, {row, d}, {count, in.BD}), 1);
+  return delta * in.divisor;
+}
+
 /// The delta of the program's queries, which it also leaves for the launch by key.
 Tile find_delta(const AttentionInputs& in, const Walk& walk) {
-  View g = walk.queries.live(*in.out_gradient, walk.head);
-  View z = walk.queries.live(in.out, walk.head);
-  Tile delta = zeros<f32>({in.BM});
-  for (Tile d : range(0, z.size(1), in.BD))
-    delta += sum(cast<f32>(load(g, {walk.row, d}, {in.BM, in.BD})) *
-                     load(z, {walk.row, d}, {in.BM, in.BD}),
-                 1);
-  delta = walk.pad(delta * in.divisor, 0);
+  Tile delta = walk.pad(delta_of(in, walk, walk.head, walk.row, in.BM), 0);
   walk.once([&] { store(walk.queries.statistic(*in.delta, walk.head), {walk.row}, delta); });
   return delta;
+}
+
+const View& query_sums(const AttentionInputs& in) {
+  return in.query_sums ? *in.query_sums : *in.query_gradient;
 }
 
 /// Adds what one query head gives to the gradient of the program's rows, and of its values.
@@ -66,13 +78,18 @@ void accumulate(const AttentionInputs& in, const Walk& walk, const Tile& head, c
     }
     Tile d_scores = rule.logit ? d_logits * rule.derivative(scores, at) : d_logits;
 
-    auto add = [&](Tile& gradient, const Tile& factor, const View& rows) {
-      gradient = dot(cast(walk.hide(factor, step, 0), rows.dtype()),
-                     load(rows, {step, walk.column}, {BN, BD}), gradient);
+    auto factor = [&](const Tile& tile) { return cast(walk.hide(tile, step, 0), other.dtype()); };
+    auto add = [&](Tile& gradient, const Tile& left, const View& rows) {
+      gradient = dot(left, load(rows, {step, walk.column}, {BN, BD}), gradient);
     };
     if (in.value_gradient)
-      add(d_values, kept(rule, weights, at), other_values);
-    add(d_own, d_scores, other);
+      add(d_values, factor(kept(rule, weights, at)), other_values);
+    Tile f = factor(in.query_gradient ? walk.pad(d_scores, 0) : d_scores);
+    add(d_own, f, other);
+    if (in.query_gradient) {
+      View sums = walk.queries.live(query_sums(in), head);
+      store(sums, {step, 0}, dot(transpose(f), own.resident(), load(sums, {step, 0}, {BN, BD})));
+    }
     if (in.bias_gradient)
       walk.once([&] {
         store((*in.bias_gradient)[walk.segment][head], {walk.row, step},
@@ -81,10 +98,8 @@ void accumulate(const AttentionInputs& in, const Walk& walk, const Tile& head, c
   }
 }
 
-} // namespace
-
-void attention_backward(const AttentionInputs& in) {
-  Walk walk(in);
+/// Writes the gradients of the BM rows from `walk.row` on.
+void finish_strip(const AttentionInputs& in, const Walk& walk) {
   const Side& side = in.by_key ? walk.keys : walk.queries;
   Strip own(in, side.live((in.by_key ? in.k : in.q).values(), walk.head), walk.row);
   Strip own_values(in, side.live(in.by_key ? in.v : *in.out_gradient, walk.head), walk.row);
@@ -102,6 +117,36 @@ void attention_backward(const AttentionInputs& in) {
     walk.write(*in.own_gradient, d_own * scaled(in, share));
   if (in.value_gradient)
     walk.write(*in.value_gradient, d_values * share);
+}
+
+void finish_segment(const AttentionInputs& in, const Walk& walk) {
+  auto for_each_query_tile = [&](const std::function<void(const Tile&, const Tile&)>& body) {
+    for (Tile head : range(walk.head * walk.group, (walk.head + 1) * walk.group))
+      for (Tile row : range(0, walk.queries.whole_rows(), in.BN))
+        body(head, row);
+  };
+  for_each_query_tile([&](const Tile& head, const Tile& row) {
+    store(walk.queries.whole(query_sums(in), head), {row, 0}, zeros<f32>({in.BN, in.BD}));
+    if (in.rule.softmax)
+      store(walk.queries.statistic(*in.delta, head), {row}, delta_of(in, walk, head, row, in.BN));
+  });
+  for (Tile row : range(0, walk.keys.whole_rows(), in.BM)) {
+    Walk strip = walk;
+    strip.row = row;
+    finish_strip(in, strip);
+  }
+  for_each_query_tile([&](const Tile& head, const Tile& row) {
+    Tile sums = load(walk.queries.whole(query_sums(in), head), {row, 0}, {in.BN, in.BD});
+    store(walk.queries.whole(*in.query_gradient, head), {row, 0},
+          sums * scaled(in, 1.0 / in.divisor));
+  });
+}
+
+} // namespace
+
+void attention_backward(const AttentionInputs& in) {
+  Walk walk(in);
+  in.query_gradient ? finish_segment(in, walk) : finish_strip(in, walk);
 }
 
 } // namespace serra::ops

@@ -13,8 +13,8 @@ std::vector<Parameter> signature(const AttentionRule& rule) {
     parameters.insert(parameters.end(), count, parameter);
   };
   add(2, {jagged});
-  add(2, {dense});
-  add(7, {dense_list});
+  add(3, {dense});
+  add(9, {dense_list});
   add(3, {scalar, DType::i64});
   add(1, {scalar, DType::f32});
   add(4, {constant, DType::boolean});
@@ -27,9 +27,10 @@ std::vector<LaunchArgument> pack(const AttentionLaunch& launch, AttentionTiles t
   // clang-format off
   std::vector<LaunchArgument> arguments = {
       launch.q, launch.k,
-      launch.v, launch.out,
+      launch.v, launch.out, launch.schedule,
       launch.log_sum_exp, launch.delta, launch.out_gradient, launch.own_gradient,
-          launch.value_gradient, launch.bias_gradient, launch.extras.tensors,
+          launch.value_gradient, launch.bias_gradient, launch.query_gradient, launch.query_sums,
+          launch.extras.tensors,
       launch.bound, launch.divisor, launch.window.value_or(0),
       launch.scale,
       launch.window.has_value(), launch.causal, launch.by_key, wide,
@@ -56,8 +57,9 @@ AttentionInputs unpack(const AttentionRule& rule, Convention convention,
   AttentionInputs in = {
       rule, convention,
       jagged(), jagged(),
-      dense(), dense(),
-      optional(), optional(), optional(), optional(), optional(), optional(), list(),
+      dense(), dense(), dense(),
+      optional(), optional(), optional(), optional(), optional(), optional(), optional(),
+          optional(), list(),
       number(), number(), number(),
       number(),
       flag(), flag(), flag(), flag(),
@@ -83,6 +85,8 @@ void run(const Kernel& kernel, const Stream& stream, const AttentionLaunch& laun
   i64 strips = shape[0] == 0 ? 0 : jagged_grid(own, tiles.rows);
   if (shape.size() == 4)
     strips = shape[0] * ceil_div(shape[1], tiles.rows);
+  if (!launch.query_gradient.empty())
+    strips = own.offsets.size(0);
   // Rows of no width still have a log-sum-exp.
   const i64 columns = std::max<i64>(ceil_div(width, tiles.columns), !launch.log_sum_exp.empty());
   const LaunchOptions options{.warps = tiles.warps,

@@ -23,10 +23,17 @@ struct AttentionLaunch {
   std::vector<Tensor> log_sum_exp, delta;
   /// The second is the gradient of what the programs own. The last is [B, heads, queries, keys].
   std::vector<Tensor> out_gradient, own_gradient, value_gradient, bias_gradient;
+  /// With the first, a launch by key gives each program a whole segment, and finds the gradient of
+  /// the queries too. It is summed in the second, of f32, unless it is f32 itself.
+  std::vector<Tensor> query_gradient, query_sums;
+  /// The order of the programs' segments.
+  Tensor schedule;
   RuleArguments extras;
 
   /// Clips jagged segments.
   i64 bound = std::numeric_limits<i64>::max();
+  /// About how long the longest segment is, if that is known.
+  std::optional<i64> longest;
   /// Divides the output.
   i64 divisor = 1;
   double scale = 1;

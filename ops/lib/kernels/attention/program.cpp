@@ -62,7 +62,9 @@ Walk::Walk(const AttentionInputs& in)
     row = program_id(0) % tiles * in.BM;
     own = Side(owned.values(), segment);
   } else {
-    JaggedTile tile = owned.tile(program_id(0), in.BM);
+    JaggedTile tile = in.query_gradient
+                          ? JaggedTile{owned.locate(program_id(0), in.schedule), scalar<i64>(0)}
+                          : owned.tile(program_id(0), in.BM, in.schedule);
     segment = tile.segment.index();
     row = tile.row;
     own = Side(owned.values(), tile.segment, in.bound);

@@ -14,9 +14,10 @@ struct AttentionInputs {
   const AttentionRule& rule;
   Convention convention;
   JaggedView q, k;
-  View v, out;
+  View v, out, schedule;
   std::optional<View> log_sum_exp, delta;
   std::optional<View> out_gradient, own_gradient, value_gradient, bias_gradient;
+  std::optional<View> query_gradient, query_sums;
   std::vector<View> tensors;
   Tile bound, divisor, window, scale;
   bool windowed, causal, by_key;
@@ -36,6 +37,8 @@ public:
 
   /// How many take part.
   const Tile& rows() const { return rows_; }
+  /// How many an output must define.
+  const Tile& whole_rows() const { return whole_rows_; }
   /// The matrix of one head: of the rows that take part, or of all that an output must define.
   View live(const View& array, const Tile& head) const { return matrix(array, head, rows_); }
   View whole(const View& array, const Tile& head) const { return matrix(array, head, whole_rows_); }
@@ -55,6 +58,8 @@ public:
 
   /// The BM x BN products with the rows of `other` from `first` on.
   Tile times(const View& other, const Tile& first) const;
+  /// The rows themselves, if they fit.
+  const Tile& resident() const { return resident_; }
 
 private:
   const AttentionInputs& in_;
@@ -65,7 +70,7 @@ private:
 /// A program owns BM rows of one side, which are the rows of its score tiles, and walks the other.
 class Walk {
 public:
-  /// Ends the program if it owns nothing.
+  /// Ends the program if it owns nothing. One that owns a whole segment starts at its first row.
   explicit Walk(const AttentionInputs& in);
 
   /// The first row of each tile of the other side that is not wholly hidden.
