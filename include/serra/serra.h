@@ -17,5 +17,6 @@
 #include "serra/ops/programmable_attention.h"
 #include "serra/ops/schedule.h"
 #include "serra/ops/softmax.h"
+#include "serra/runtime/capture.h"
 #include "serra/runtime/error.h"
 #include "serra/runtime/safetensors.h"

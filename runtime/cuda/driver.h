@@ -23,6 +23,8 @@
   X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemcpyDtoDAsync)                                   \
   X(cuMemsetD8Async) X(cuMemsetD16Async) X(cuMemsetD32Async)                                       \
   X(cuModuleLoadDataEx) X(cuModuleUnload) X(cuModuleGetFunction) X(cuFuncSetAttribute)             \
+  X(cuStreamIsCapturing) X(cuStreamBeginCapture) X(cuStreamEndCapture) X(cuGraphInstantiate)       \
+  X(cuGraphLaunch) X(cuGraphDestroy) X(cuGraphExecDestroy)                                         \
   X(cuLaunchKernel)
 #define SERRA_SIMULATOR_FUNCTIONS(X) X(serraSimLastFault) X(serraSimProfile) X(serraSimResetProfile)
 // clang-format on

@@ -1,9 +1,12 @@
 #include "serra/runtime/memory.h"
 
 #include "runtime/cpu/caching_allocator.h"
+#include "runtime/cuda/capture_memory.h"
 #include "runtime/cuda/pool_allocator.h"
 #include "runtime/lib/fork.h"
 #include "runtime/lib/per_device.h"
+
+#include <optional>
 
 namespace serra {
 namespace {
@@ -60,14 +63,30 @@ struct Buffer::Impl {
   std::shared_ptr<void> owner;       ///< Of wrapped memory.
   std::shared_ptr<Allocator> source; ///< Of allocated memory.
   std::uint64_t epoch = 0;
+  /// Where it was allocated instead, because `stream` was being captured.
+  std::optional<Stream> side;
 
   ~Impl() {
     if (!source)
       return;
+    if (const auto capture = cuda::CaptureMemory::of(stream)) {
+      capture->keep(std::make_shared<Impl>(stream, data, bytes, nullptr, source, epoch, side));
+      return;
+    }
     with_memory(stream.device(), [&](auto& memory) { memory.use.bytes -= bytes; });
     // After a reset the address may belong to a newer buffer.
-    if (epoch == epoch_of(stream.device()))
-      source->deallocate(data, bytes, stream);
+    if (epoch != epoch_of(stream.device()) || (side && !side_follows_stream()))
+      return;
+    source->deallocate(data, bytes, side.value_or(stream));
+  }
+
+  /// Fails only on a device that has faulted, whose reset frees everything.
+  bool side_follows_stream() const try {
+    if (cuda::Driver::running())
+      side->wait(stream.record());
+    return true;
+  } catch (const DeviceError&) {
+    return false;
   }
 };
 
@@ -79,7 +98,10 @@ Buffer::Buffer(const Stream& stream, std::size_t bytes) {
   impl->epoch = epoch_of(device);
   if (bytes != 0) {
     auto source = allocator(device);
-    impl->data = source->allocate(bytes, stream);
+    const auto capture = cuda::CaptureMemory::of(stream);
+    if (capture)
+      impl->side = capture->side();
+    impl->data = source->allocate(bytes, impl->side.value_or(stream));
     if (!impl->data)
       fail<OutOfMemory>("{}: the allocator returned null for {} bytes", to_string(device), bytes);
     impl->source = std::move(source);
@@ -88,6 +110,8 @@ Buffer::Buffer(const Stream& stream, std::size_t bytes) {
       memory.use.peak_bytes = std::max(memory.use.peak_bytes, memory.use.bytes);
       ++memory.use.allocations;
     });
+    if (capture)
+      capture->keep(impl);
   }
   impl_ = std::move(impl);
 }

@@ -58,6 +58,20 @@ Stream Stream::wrap(Device device, void* native) {
   return stream;
 }
 
+bool Stream::is_capturing() const {
+  if (device_.is_cpu())
+    return false;
+  const cuda::Current current(device_);
+  CUstreamCaptureStatus status{};
+  const CUresult result =
+      current.api().cuStreamIsCapturing(static_cast<CUstream>(native_), &status);
+  // Then this is the default stream, whose work would have to follow captured work.
+  if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)
+    return true;
+  current.check(result, "cuStreamIsCapturing");
+  return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
 void Stream::synchronize() const {
   if (device_.is_cpu())
     return;

@@ -153,6 +153,10 @@ CUresult cuCtxGetStreamPriorityRange(int* least, int* greatest) {
 
 CUresult cuCtxSynchronize() {
   return guarded([](State& s) {
+    for (const auto& capture : s.captures)
+      if (capture->graph.context == &s.current())
+        capture->reject(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
+                        "the host cannot wait for a context while one of its streams is capturing");
     s.current().drain();
     s.current();
   });

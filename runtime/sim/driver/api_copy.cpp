@@ -44,12 +44,15 @@ CUresult copy(uint64_t to, Side to_side, uint64_t from, Side from_side, size_t s
     const Allocation* target = check(s, to, size, to_side);
     const Allocation* source = check(s, from, size, from_side);
     const auto on_host = [](const Allocation* end) { return end && end->host_visible(); };
-    const bool waits = !target || (!asynchronous && (on_host(target) || on_host(source)));
+    if (!asynchronous)
+      check_unsafe_call("a synchronous copy");
+    const bool waits =
+        !stream.capture && (!target || (!asynchronous && (on_host(target) || on_host(source))));
 
-    // Pageable memory is staged at once, so the caller may reuse it.
+    // Pageable memory is staged at once, so the caller may reuse it. A graph reads it when it runs.
     const auto* first = reinterpret_cast<const std::byte*>(from);
     std::vector<std::byte> staged;
-    if (!source && target)
+    if (!source && target && !stream.capture)
       staged.assign(first, first + size);
     stream.submit({[=, staged = std::move(staged), to_known = target != nullptr,
                     from_known = source != nullptr] {

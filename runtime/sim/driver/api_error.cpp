@@ -29,6 +29,7 @@ constexpr std::array statuses{
     SERRA_ERROR(INVALID_PTX, "the PTX could not be compiled"),
     SERRA_ERROR(FILE_NOT_FOUND, "file not found"),
     SERRA_ERROR(INVALID_HANDLE, "invalid resource handle"),
+    SERRA_ERROR(ILLEGAL_STATE, "the resource is not in a state for this"),
     SERRA_ERROR(NOT_FOUND, "named symbol not found"),
     SERRA_ERROR(NOT_READY, "the work has not finished"),
     SERRA_ERROR(ILLEGAL_ADDRESS, "a kernel accessed an illegal address"),
@@ -43,6 +44,15 @@ constexpr std::array statuses{
     SERRA_ERROR(INVALID_PC, "a kernel branched outside its code"),
     SERRA_ERROR(LAUNCH_FAILED, "a kernel failed"),
     SERRA_ERROR(NOT_SUPPORTED, "operation not supported"),
+    SERRA_ERROR(STREAM_CAPTURE_UNSUPPORTED, "not permitted while a stream is capturing"),
+    SERRA_ERROR(STREAM_CAPTURE_INVALIDATED, "the capture failed earlier"),
+    SERRA_ERROR(STREAM_CAPTURE_MERGE, "two captures would be merged"),
+    SERRA_ERROR(STREAM_CAPTURE_UNMATCHED, "the capture did not begin in this stream"),
+    SERRA_ERROR(STREAM_CAPTURE_UNJOINED, "the capture has unjoined work"),
+    SERRA_ERROR(STREAM_CAPTURE_ISOLATION, "a dependency would leave the capture"),
+    SERRA_ERROR(STREAM_CAPTURE_IMPLICIT, "the default stream would depend on a capture"),
+    SERRA_ERROR(CAPTURED_EVENT, "the event belongs to a capture"),
+    SERRA_ERROR(STREAM_CAPTURE_WRONG_THREAD, "the capture belongs to another thread"),
     SERRA_ERROR(UNKNOWN, "unknown error"),
 };
 #undef SERRA_ERROR

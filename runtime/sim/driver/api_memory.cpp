@@ -14,6 +14,7 @@ uint64_t address_of(const void* pointer) {
 CUresult allocate(Kind kind, CUdeviceptr* pointer, size_t size) {
   return guarded([&](State& s) {
     Context& context = s.current();
+    check_unsafe_call("allocating");
     require(pointer && size > 0, "the pointer is null, or the size is 0");
     *pointer = s.allocate(kind, size, context.device, &context).address();
   });
@@ -26,6 +27,7 @@ bool is_start(State& s, uint64_t address, Kind kind) {
 
 /// Waits for the device first, as queued work may still use the memory.
 void release(State& s, uint64_t address) {
+  check_unsafe_call("freeing");
   s.drain();
   s.memory.free(address);
   s.current();
@@ -55,6 +57,9 @@ CUresult cuMemFree(CUdeviceptr pointer) {
     s.current();
     if (pointer == 0)
       return;
+    check_unsafe_call("freeing");
+    if (free_graph_block(s.stream(nullptr), pointer))
+      return s.drain();
     if (is_start(s, pointer, Kind::pooled) && !s.memory.find(pointer)->doomed) {
       s.drain();
       return s.free_pooled(pointer);
@@ -71,6 +76,7 @@ CUresult cuMemHostAlloc(void** pointer, size_t size, unsigned flags) {
     require(flags <= (CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP |
                       CU_MEMHOSTALLOC_WRITECOMBINED),
             "a flag is unknown");
+    check_unsafe_call("allocating");
     deref(pointer) = nullptr;
     if (size == 0)
       return;

@@ -2,6 +2,7 @@
 // to the point where it is freed. Pools keep accounts, but never hand out an address twice.
 
 #include "runtime/sim/driver/state.h"
+#include "runtime/sim/machine/lanes.h"
 
 #include <algorithm>
 
@@ -13,11 +14,31 @@ const std::shared_ptr<Pool>& pool_of(State& s, CUmemoryPool handle) {
   return s.pools.at(handle, CUDA_ERROR_INVALID_VALUE);
 }
 
+uint64_t add_allocation_node(State& s, size_t size, CUdevice device, Stream& stream) {
+  stream.capture->check();
+  Allocation& allocation = s.allocate(Allocation::Kind::pooled, size, device, nullptr);
+  allocation.ready = false;
+  const auto block = std::make_shared<GraphBlock>(allocation.address());
+  s.graph_blocks[block->address] = block;
+  stream.capture->graph.allocated.push_back(block);
+  // Nothing survives from one launch to the next.
+  stream.submit({[&allocation, block] {
+    allocation.ready = true;
+    allocation.fill(block->address, allocation.size(), poison);
+  }});
+  return block->address;
+}
+
 void allocate(State& s, CUdeviceptr* pointer, size_t size, CUmemoryPool handle, Stream& stream) {
   const std::shared_ptr<Pool> pool = pool_of(s, handle);
   deref(pointer) = 0;
   if (size == 0)
     return;
+  if (stream.capture) {
+    *pointer = add_allocation_node(s, size, pool->device, stream);
+    return;
+  }
+  check_unsafe_call("allocating on another stream");
   // It has no owner, as it belongs to its pool and outlives any context.
   Allocation& allocation = s.allocate(Allocation::Kind::pooled, size, pool->device, nullptr);
   const uint64_t address = *pointer = allocation.address();
@@ -49,8 +70,10 @@ CUresult cuMemFreeAsync(CUdeviceptr pointer, CUstream handle) {
   return guarded([&](State& s) {
     using enum Allocation::Kind;
     Stream& stream = s.stream(handle);
-    if (pointer == 0)
+    if (pointer == 0 || free_graph_block(stream, pointer))
       return;
+    require(!stream.capture, "a capture can free only what a graph has allocated");
+    check_unsafe_call("freeing on another stream");
     Allocation* allocation = s.memory.find(pointer);
     if (!allocation || allocation->address() != pointer || allocation->doomed ||
         (allocation->kind() != pooled && allocation->kind() != device))

@@ -44,6 +44,11 @@ void Context::clear() {
   drain();
   State& s = state();
   const auto mine = [&](const auto& object) { return object.context == this; };
+  for (const auto& capture : std::vector(s.captures))
+    if (mine(capture->graph))
+      capture->close();
+  s.graphs.remove_if(mine);
+  s.executables.remove_if(mine);
   s.streams.remove_if([&](const Stream& stream) { return &stream.context() == this; });
   s.events.remove_if(mine);
   s.modules.remove_if(mine);

@@ -1,8 +1,8 @@
 // All that the driver knows, and the guard that every entry point runs under.
 #pragma once
 
+#include "runtime/sim/driver/capture.h"
 #include "runtime/sim/driver/profile.h"
-#include "runtime/sim/driver/stream.h"
 #include "runtime/sim/machine/launch.h"
 
 #include <chrono>
@@ -54,6 +54,9 @@ struct Event {
   Marker marker;
   /// Set when the stream reaches the marker.
   std::shared_ptr<std::chrono::steady_clock::time_point> time;
+  /// Set instead if it was last recorded in a capture.
+  std::shared_ptr<Capture> capture;
+  NodeClock clock;
 };
 
 struct Module {
@@ -135,9 +138,15 @@ struct State {
   Handles<CUmodule, Module> modules{"module"};
   Handles<CUfunction, Function> functions{"function"};
   Handles<CUmemoryPool, Pool> pools{"memory pool"};
+  Handles<CUgraph, Graph> graphs{"graph"};
+  Handles<CUgraphExec, Executable> executables{"executable graph"};
+  std::vector<std::shared_ptr<Capture>> captures;
   std::array<CUmemoryPool, device_models.size()> default_pools{};
   std::array<CUmemoryPool, device_models.size()> current_pools{};
   std::map<uint64_t, std::shared_ptr<Pool>> pool_of;
+  std::map<uint64_t, std::weak_ptr<GraphBlock>> graph_blocks;
+  /// Those that a launch has allocated, and nothing has freed. They outlive their graphs.
+  std::map<uint64_t, std::shared_ptr<GraphBlock>> live_graph_blocks;
 };
 
 State& state();

@@ -19,12 +19,29 @@ void Marker::wait() const {
     stream->run_until(position);
 }
 
+bool Stream::is_legacy() const {
+  return this == context_.streams.front().get();
+}
+
+Capture* Stream::implicit_capture() const {
+  if (is_legacy())
+    for (const auto& other : context_.streams)
+      if (other->capture && !(other->flags_ & CU_STREAM_NON_BLOCKING))
+        return other->capture.get();
+  return nullptr;
+}
+
 void Stream::submit(Task task) {
+  if (capture)
+    return capture->add(*this, std::move(task.work));
+  if (Capture* other = implicit_capture())
+    other->reject(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT,
+                  "the default stream would depend on a blocking stream that is capturing");
   const auto follow = [&](Stream& other) {
     if (&other != this && !other.idle() && !(other.flags_ & CU_STREAM_NON_BLOCKING))
       task.after.push_back(other.end());
   };
-  if (this == context_.streams.front().get())
+  if (is_legacy())
     for (const auto& other : context_.streams)
       follow(*other);
   else if (!(flags_ & CU_STREAM_NON_BLOCKING))

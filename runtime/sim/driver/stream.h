@@ -15,6 +15,7 @@
 namespace serra::sim {
 
 class Stream;
+struct Capture;
 struct Context;
 
 /// A point in a stream: all the work that had been submitted to it at some moment.
@@ -42,11 +43,18 @@ public:
   bool idle() const { return tasks_.empty(); }
   Marker end() { return {shared_from_this(), started_ + tasks_.size()}; }
 
-  /// Also orders the task against the default stream, unless this stream is non-blocking.
+  bool is_legacy() const;
+  /// Of the default stream: the capture of a blocking stream, which its work would have to follow.
+  Capture* implicit_capture() const;
+
+  /// Also orders the task against the default stream, unless this stream is non-blocking. During a
+  /// capture it becomes a node instead.
   void submit(Task task);
   /// A fault is left in the context, and not thrown.
   void run_until(uint64_t position);
   void drain() { run_until(UINT64_MAX); }
+
+  std::shared_ptr<Capture> capture;
 
 private:
   friend struct Marker;

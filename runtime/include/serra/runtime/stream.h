@@ -26,6 +26,9 @@ public:
   /// The CUstream; null for a default stream and on the CPU.
   void* native() const { return native_; }
 
+  /// Whether work queued now would be recorded into a CUDA graph, by anyone, and not run.
+  bool is_capturing() const;
+
   /// Waits for the work queued so far, and throws if any of it failed.
   void synchronize() const;
   /// Marks the end of the work queued so far.
