@@ -1,8 +1,8 @@
-# The cache and NVRTC need no LLVM, so they stay apart from the files that do.
-file(GLOB_RECURSE plumbing CONFIGURE_DEPENDS lib/cache/*.cpp lib/nvrtc/*.cpp)
+# The cache, NVRTC and the autotuner need no LLVM, so they stay apart from the files that do.
+file(GLOB_RECURSE plumbing CONFIGURE_DEPENDS lib/autotune/*.cpp lib/cache/*.cpp lib/nvrtc/*.cpp)
 serra_add_component(jit_support ${plumbing})
 target_include_directories(serra_jit_support SYSTEM PRIVATE ${SERRA_XXHASH_INCLUDE_DIR})
-target_link_libraries(serra_jit_support PRIVATE serra_runtime serra_cuda_headers)
+target_link_libraries(serra_jit_support PRIVATE serra_dsl serra_runtime serra_cuda_headers)
 cmake_path(GET SERRA_CUDA_INCLUDE_DIR PARENT_PATH cuda_root)
 set_property(SOURCE lib/nvrtc/library.cpp PROPERTY
   COMPILE_DEFINITIONS "SERRA_CUDA_ROOT=\"${cuda_root}\"")

@@ -7,6 +7,7 @@
 #include "serra/dsl/reduce.h"
 #include "serra/dsl/shape.h"
 #include "serra/dsl/view.h"
+#include "serra/jit/autotune.h"
 #include "serra/jit/control.h"
 #include "serra/jit/kernel.h"
 #include "serra/ops/attention.h"

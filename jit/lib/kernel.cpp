@@ -4,6 +4,7 @@
 
 #include "jit/lib/binary_cache.h"
 #include "jit/lib/host_code.h"
+#include "jit/lib/noted_launch.h"
 #include "jit/lib/parameter_table.h"
 #include "runtime/cuda/function.h"
 #include "runtime/lib/fail.h"
@@ -24,8 +25,9 @@ using GridSize = std::array<std::int32_t, 3>;
 class Variant {
 public:
   Variant(const Binding& binding, Device device, const jit::TracedKernel& kernel,
-          std::shared_ptr<const jit::Binary> binary)
-      : key_(binding.key.begin(), binding.key.end()), device_(device), binary_(std::move(binary)) {
+          std::vector<jit::Access> accesses, std::shared_ptr<const jit::Binary> binary)
+      : key_(binding.key.begin(), binding.key.end()), device_(device),
+        accesses_(std::move(accesses)), binary_(std::move(binary)) {
     if (device.is_cpu())
       host_.emplace(binary_->object, kernel.entry);
     else
@@ -35,6 +37,10 @@ public:
 
   bool serves(const Binding& binding, Device device) const {
     return device == device_ && llvm::ArrayRef(key_) == llvm::ArrayRef(binding.key);
+  }
+
+  jit::VariantFacts facts() const {
+    return {accesses_, binary_->assembly.resources().value_or(jit::Resources()).spill_store_bytes};
   }
 
   void launch(const Stream& stream, GridSize grid, Binding& binding,
@@ -64,6 +70,7 @@ public:
 private:
   std::vector<std::uint64_t> key_;
   Device device_;
+  std::vector<jit::Access> accesses_;
   std::shared_ptr<const jit::Binary> binary_;
   std::optional<jit::HostCode> host_;
   std::optional<cuda::Function> gpu_;
@@ -92,8 +99,10 @@ public:
     if (!device.is_cpu() && binding.slots.size() > kMaxGpuParameters)
       jit::precompile_table_writer(device);
     std::unique_ptr<jit::TracedKernel> traced = trace(options, arguments);
-    auto added =
-        std::make_unique<Variant>(binding, device, *traced, jit::find_or_compile(*traced, device));
+    // Compiling lowers the IR in place.
+    auto accesses = jit::find_accesses(traced->module().lookupSymbol(traced->entry));
+    auto added = std::make_unique<Variant>(binding, device, *traced, std::move(accesses),
+                                           jit::find_or_compile(*traced, device));
     std::scoped_lock lock(adding_);
     if (const Variant* known = find())
       return *known;
@@ -143,7 +152,8 @@ const std::string& Kernel::name() const {
 
 void Kernel::launch_with(const Stream& stream, const Grid& grid, const LaunchOptions& options,
                          std::span<const LaunchArgument> arguments) const {
-  if (is_precompiling())
+  jit::LaunchState& state = jit::launch_state();
+  if (state.precompiling)
     return precompile_with(stream.device(), options, arguments);
   Binding binding(impl_->signature, options, arguments, stream.device());
   GridSize size{};
@@ -152,9 +162,23 @@ void Kernel::launch_with(const Stream& stream, const Grid& grid, const LaunchOpt
       fail("kernel '{}': a grid's sizes must be 0 to 2^31 - 1, got {}", name(), grid.size);
     size[axis] = static_cast<std::int32_t>(grid.size[axis]);
   }
-  if (!llvm::is_contained(size, 0))
-    impl_->variant(binding, stream.device(), options, arguments)
-        .launch(stream, size, binding, name());
+  if (llvm::is_contained(size, 0))
+    return;
+  if (state.noted) [[unlikely]] {
+    if (stream != *state.noted_stream)
+      fail("kernel '{}': a launcher must launch on the stream that is being tuned", name());
+    auto compile = [impl = impl_.get(), device = stream.device()](const jit::NotedLaunch& noted) {
+      const std::vector<LaunchArgument> given = noted.borrow();
+      const Binding bound(impl->signature, noted.options, given, std::nullopt);
+      return impl->variant(bound, device, noted.options, given).facts();
+    };
+    state.noted->push_back({*this, grid, options, jit::NotedLaunch::own(arguments),
+                            impl_->signature.parameters, compile});
+    return;
+  }
+  const Variant& variant = impl_->variant(binding, stream.device(), options, arguments);
+  ++state.queued;
+  variant.launch(stream, size, binding, impl_->signature.name);
 }
 
 void Kernel::precompile_with(Device device, const LaunchOptions& options,

@@ -1,5 +1,7 @@
 #include "jit/lib/settings.h"
 
+#include "jit/lib/noted_launch.h"
+
 #include <mutex>
 #include <utility>
 
@@ -25,8 +27,6 @@ auto with_state(Use use) {
   return use(process_state());
 }
 
-thread_local bool precompiling = false;
-
 } // namespace
 
 jit::Settings jit::settings() {
@@ -39,6 +39,7 @@ void jit::count(const JitStatistics& more) {
     state.statistics.compiled += more.compiled;
     state.statistics.disk_hits += more.disk_hits;
     state.statistics.compile_ms += more.compile_ms;
+    state.statistics.tuned += more.tuned;
   });
 }
 
@@ -48,14 +49,14 @@ JitStatistics jit_statistics() {
 
 void precompile(const std::function<void()>& work) {
   struct Restore {
-    bool before = std::exchange(precompiling, true);
-    ~Restore() { precompiling = before; }
+    bool before = std::exchange(jit::launch_state().precompiling, true);
+    ~Restore() { jit::launch_state().precompiling = before; }
   } restore;
   work();
 }
 
 bool is_precompiling() {
-  return precompiling;
+  return jit::launch_state().precompiling;
 }
 
 void set_strict_mode(bool strict) {
@@ -68,6 +69,10 @@ void set_dump_directory(const std::filesystem::path& directory) {
 
 void set_verify_passes(bool verify) {
   with_state([&](State& state) { state.settings.verify_passes = verify; });
+}
+
+void set_tuning_progress(std::function<void(const TuningProgress&)> observer) {
+  with_state([&](State& state) { state.settings.tuning_observer.swap(observer); });
 }
 
 void set_cpu_features(std::string features) {

@@ -1,6 +1,7 @@
 // The process-wide state behind control.h.
 #pragma once
 
+#include "serra/jit/autotune.h"
 #include "serra/jit/control.h"
 
 namespace serra::jit {
@@ -10,6 +11,7 @@ struct Settings {
   bool verify_passes = false;
   std::filesystem::path dump_directory;
   std::string cpu_features;
+  std::function<void(const TuningProgress&)> tuning_observer;
 };
 
 /// A copy of the current ones.

@@ -1,6 +1,7 @@
 #include "tools/serra/options.h"
 
 #include "runtime/lib/fail.h"
+#include "serra/jit/autotune.h"
 
 namespace serra::cli {
 
@@ -14,9 +15,14 @@ void DeviceOptions::add_all(CLI::App& command) {
   add_arch(command);
   command.add_option("--threads", threads, "How many CPU threads; by default all cores")
       ->check(at_least_one);
+  command.add_option("--tune", tuning, "Autotune; or off, cache-only or retune. Else SERRA_TUNE")
+      ->type_name("MODE")
+      ->expected(0, 1)
+      ->default_str("tune");
 }
 
 Device DeviceOptions::open() const {
+  set_tuning_mode(tuning.empty() ? tuning_mode() : parse_tuning_mode(tuning));
   if (threads)
     set_cpu_threads(threads);
   Device device = name.empty() ? Device::best() : Device::parse(name);

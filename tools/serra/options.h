@@ -22,6 +22,7 @@ struct DeviceOptions {
   std::string name;
   std::string arch;
   int threads = 0;
+  std::string tuning;
 };
 
 } // namespace serra::cli

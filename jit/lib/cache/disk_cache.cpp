@@ -64,10 +64,6 @@ std::optional<DiskCache::Entry> decode(const Key& key, std::string_view bytes) {
   return entry;
 }
 
-std::string file_name(const Key& key) {
-  return key.hex() + ".kernel";
-}
-
 void warn_once(const fs::path& directory, std::string_view reason) {
   static constinit std::atomic_flag warned;
   if (warned.test_and_set())
@@ -117,7 +113,7 @@ std::optional<DiskCache::Entry> DiskCache::load(const Key& key) const try {
   const File folder(AT_FDCWD, directory_, O_PATH | O_DIRECTORY);
   if (!is_trusted(folder, directory_))
     return std::nullopt;
-  const File file(folder.descriptor(), file_name(key), O_RDONLY | O_NONBLOCK);
+  const File file(folder.descriptor(), key.hex() + extension_, O_RDONLY | O_NONBLOCK);
   const struct stat status = file.status();
   if (!S_ISREG(status.st_mode) || static_cast<std::size_t>(status.st_size) > max_entry_bytes)
     return std::nullopt;
@@ -138,8 +134,8 @@ bool DiskCache::store(const Key& key, const Entry& entry) const try {
     return false;
   // No flush: an entry torn by a loss of power fails its checksum. Who may read is up to the
   // folder, so that root can fill a cache for others.
-  replace_file(folder.descriptor(), file_name(key), std::array{std::string_view(bytes)}, 0644,
-               Flush::no);
+  replace_file(folder.descriptor(), key.hex() + extension_, std::array{std::string_view(bytes)},
+               0644, Flush::no);
   return true;
 } catch (const std::system_error& error) {
   warn_once(directory_, error.code().message());

@@ -10,9 +10,10 @@
 namespace serra::jit {
 
 /// Any number of threads and processes may share a folder, with no locks: entries appear whole or
-/// not at all, and equal keys mean equal contents. The cache only ever saves time, so no state of
-/// the disk makes it throw. As entries are executable code, a folder is used only if nobody but
-/// this user and root can write to it; the first refusal in a process is reported on stderr.
+/// not at all, and any entry of a key is as good as another. The cache only ever saves time, so no
+/// state of the disk makes it throw. As entries are executable code, a folder is used only if
+/// nobody but this user and root can write to it; the first refusal in a process is reported on
+/// stderr.
 class SERRA_TEST_API DiskCache {
 public:
   /// Byte strings, whose number and meaning are up to the caller.
@@ -24,8 +25,9 @@ public:
   static std::filesystem::path default_directory();
 
   /// Touches no file; the first store makes the folder.
-  explicit DiskCache(std::filesystem::path directory = default_directory())
-      : directory_(std::move(directory)) {}
+  explicit DiskCache(std::filesystem::path directory = default_directory(),
+                     std::string extension = ".kernel")
+      : directory_(std::move(directory)), extension_(std::move(extension)) {}
 
   const std::filesystem::path& directory() const { return directory_; }
 
@@ -36,6 +38,7 @@ public:
 
 private:
   std::filesystem::path directory_;
+  std::string extension_;
 };
 
 } // namespace serra::jit

@@ -181,12 +181,14 @@ void Report::finish() {
   emit({{"compiled", statistics.compiled},
         {"compile_ms", statistics.compile_ms},
         {"disk_hits", statistics.disk_hits},
+        {"tuned", statistics.tuned},
         {"summary", summary}});
   if (!options_.json && (!ran_ || records_.size() > 1))
     print_summary(summary);
   if (!options_.json && ran_)
-    fmt::print("\nKernels: {} compiled in {:.0f} ms, {} from the disk cache\n", statistics.compiled,
-               statistics.compile_ms, statistics.disk_hits);
+    fmt::print("\nKernels: {} compiled in {:.0f} ms, {} from the disk cache{}\n",
+               statistics.compiled, statistics.compile_ms, statistics.disk_hits,
+               statistics.tuned ? fmt::format("; {} tunings", statistics.tuned) : "");
   if (options_.chart.empty())
     return;
   const std::string svg = draw_chart(summary, caption_);

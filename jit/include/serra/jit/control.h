@@ -38,6 +38,7 @@ struct JitStatistics {
   std::int64_t compiled = 0;  ///< Variants that no cache had.
   std::int64_t disk_hits = 0; ///< Variants that were loaded from the disk cache.
   double compile_ms = 0;      ///< Time spent on the compiled ones.
+  std::int64_t tuned = 0;     ///< Keys that an autotuner searched for.
 };
 /// Since the process began.
 SERRA_API JitStatistics jit_statistics();

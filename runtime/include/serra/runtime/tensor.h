@@ -55,6 +55,8 @@ public:
   DType dtype() const { return dtype_; }
   /// The first element, in the device's address space. May be null if there are no elements.
   void* data() const { return data_; }
+  /// All the memory that it is a view of.
+  const Buffer& buffer() const { return buffer_; }
   int rank() const { return shape_.size(); }
   const Dims& shape() const { return shape_; }
   const Dims& strides() const { return strides_; }

@@ -1,0 +1,61 @@
+// A record's parts are its format, the choice, and for whoever reads the file, the subject and a
+// line for each trial.
+
+#include "jit/lib/autotune/record.h"
+
+#include "jit/lib/cache/build_id.h"
+#include "jit/lib/cache/disk_cache.h"
+#include "jit/lib/nvrtc/assemble.h"
+#include "jit/lib/settings.h"
+
+#include <fmt/core.h>
+
+namespace serra::jit {
+namespace {
+
+constexpr std::string_view format_name = "serra tuning 1\n";
+
+DiskCache records() {
+  return DiskCache(DiskCache::default_directory(), ".tuning");
+}
+
+std::string describe(const TuningTrial& trial) {
+  return fmt::format("\n{}: {}", to_string(trial.config),
+                     !trial.reason.empty() ? trial.reason
+                     : trial.count         ? fmt::format("a count of {}", trial.count)
+                                           : fmt::format("{:.4f} ms", trial.milliseconds));
+}
+
+} // namespace
+
+TuningRecord::TuningRecord(std::string_view subject, Device device, const Key& program,
+                           std::span<const TileConfig> candidates)
+    : subject_(subject), candidates_(candidates) {
+  Hasher hasher;
+  hasher.add(subject).add(build_id()).add(program).add(device.name());
+  if (device.is_cpu())
+    hasher.add(cpu_threads()).add(settings().cpu_features);
+  else
+    hasher.add(device.compute_capability()).add(nvrtc_build_id());
+  for (const TileConfig& candidate : candidates)
+    hasher.add(to_string(candidate));
+  key_ = hasher.finish();
+}
+
+std::optional<TileConfig> TuningRecord::load() const {
+  const auto entry = records().load(key_);
+  if (entry && entry->size() >= 2 && entry->front() == format_name)
+    for (const TileConfig& candidate : candidates_)
+      if (to_string(candidate) == (*entry)[1])
+        return candidate;
+  return std::nullopt;
+}
+
+void TuningRecord::store(const Tuning& tuning) const {
+  std::string account = "\n" + subject_;
+  for (const TuningTrial& trial : tuning.trials)
+    account += describe(trial);
+  records().store(key_, {std::string(format_name), to_string(tuning.chosen), account + "\n"});
+}
+
+} // namespace serra::jit

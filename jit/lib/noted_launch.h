@@ -1,0 +1,50 @@
+// Launches that were noted instead of queued, to be studied and replayed.
+#pragma once
+
+#include "jit/lib/access.h"
+#include "serra/jit/kernel.h"
+
+namespace serra::jit {
+
+/// What only compiling tells of a launch.
+struct VariantFacts {
+  /// In the order of `NotedLaunch::for_each_tensor`.
+  std::vector<Access> accesses;
+  int spill_bytes = 0;
+};
+
+/// It owns its arguments.
+struct NotedLaunch {
+  using Argument = std::variant<Literal, Tensor, JaggedTensor, std::vector<Tensor>>;
+
+  static std::vector<Argument> own(std::span<const LaunchArgument> arguments);
+  std::vector<LaunchArgument> borrow() const;
+  void replay(const Stream& stream) const { kernel.launch_with(stream, grid, options, borrow()); }
+  /// Calls `visit(tensor, is_pointer)` for each, values before their offsets.
+  void for_each_tensor(const std::function<void(Tensor&, bool)>& visit);
+
+  Kernel kernel;
+  Grid grid;
+  LaunchOptions options;
+  std::vector<Argument> arguments;
+  std::span<const Parameter> parameters;
+  /// Readies the variant. Any thread may call it.
+  std::function<VariantFacts(const NotedLaunch&)> compile;
+};
+
+/// What a thread does with its launches.
+struct LaunchState {
+  bool precompiling = false;
+  /// If set, they go here. They must be for `noted_stream`.
+  std::vector<NotedLaunch>* noted = nullptr;
+  const Stream* noted_stream = nullptr;
+  /// How many it has queued.
+  std::uint64_t queued = 0;
+};
+
+LaunchState& launch_state();
+
+/// Calls `work`, and gives the launches that it would have queued.
+std::vector<NotedLaunch> note_launches(const Stream& stream, const std::function<void()>& work);
+
+} // namespace serra::jit
