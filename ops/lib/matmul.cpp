@@ -4,6 +4,7 @@
 
 #include "ops/lib/kernels/kernels.h"
 #include "ops/lib/operators.h"
+#include "ops/lib/tuning.h"
 #include "serra/dsl/math.h"
 
 namespace serra {
@@ -26,8 +27,20 @@ Tensor ops::matmul(Call& call, const Tensor& a, const Tensor& b, bool allow_tf32
     depth = a.dtype() == DType::f32 ? 16 : 32;
     options = {.warps = 8, .stages = 3, .allow_tf32 = allow_tf32 && has_tf32(device, a.dtype())};
   }
-  Grid grid(ceil_div(out.size(0), side), ceil_div(out.size(1), side));
-  matmul_kernel().launch(call.stream(), grid, options, a, b, out, side, side, depth);
+  static const auto& tuner = *new Autotuner("matmul", neighbours(3));
+  const TuningKey key{
+      .dtype = a.dtype(),
+      .widths = b.shape(),
+      .rows = a.size(0),
+      .extra = flags(
+          {{"aT", a.stride(1) != 1}, {"bT", b.stride(1) != 1}, {"tf32", options.allow_tf32}})};
+  const TileConfig first{{side, side, depth}, options.warps, options.stages};
+  tuner.launch(call.stream(), key, first, [&](const TileConfig& config) {
+    const Dims& tiles = config.tiles;
+    Grid grid(ceil_div(out.size(0), tiles[0]), ceil_div(out.size(1), tiles[1]));
+    matmul_kernel().launch(call.stream(), grid, config.options(options.allow_tf32), a, b, out,
+                           tiles[0], tiles[1], tiles[2]);
+  });
   return out;
 }
 

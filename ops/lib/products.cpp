@@ -4,6 +4,7 @@
 #include "ops/lib/lengths.h"
 #include "ops/lib/operators.h"
 #include "ops/lib/schedule.h"
+#include "ops/lib/tuning.h"
 #include "serra/dsl/math.h"
 
 namespace serra::ops {
@@ -11,6 +12,14 @@ namespace {
 
 /// Stands for the size of an axis that differs from segment to segment.
 constexpr i64 varies = 64;
+
+/// Of a product of `rows` by `depth` and `depth` by `columns`, for each segment of `jagged`.
+struct Sizes {
+  const JaggedTensor& jagged;
+  i64 rows, columns, depth;
+  /// Whether an operand is read across its rows.
+  bool transposed = false;
+};
 
 struct Tiling {
   int rows, columns, depth;
@@ -28,19 +37,22 @@ public:
   void jagged_by_dense(const Tensor& out, const JaggedTensor& a, const Tensor& b) const {
     if (!call_.writes(out))
       return;
-    Tiling tiles = tiling(out, varies, out.size(1), b.size(1));
-    Grid grid(jagged_grid(a, tiles.rows), ceil_div(out.size(1), tiles.columns));
-    launch(jagged_dense_product_kernel(), grid, tiles, a, b, out, bound_);
+    auto grid = [&](i64 rows, i64 columns) {
+      return Grid(jagged_grid(a, rows), ceil_div(out.size(1), columns));
+    };
+    launch<jagged_dense_product_kernel>({a, varies, out.size(1), b.size(1), b.stride(2) != 1}, grid,
+                                        a, b, out, bound_);
   }
 
   /// A_bᵀ · B_b.
   void over_rows(const Tensor& out, const JaggedTensor& a, const Tensor& b) const {
     if (!call_.writes(out))
       return;
-    Tiling tiles = tiling(out, out.size(1), out.size(2), varies);
-    Grid grid(out.size(0), ceil_div(out.size(1), tiles.rows), ceil_div(out.size(2), tiles.columns));
-    launch(jagged_jagged_product_kernel(), grid, tiles, a, b, out, bound_,
-           long_first(call_, a, a, bound_));
+    auto grid = [&](i64 rows, i64 columns) {
+      return Grid(out.size(0), ceil_div(out.size(1), rows), ceil_div(out.size(2), columns));
+    };
+    launch<jagged_jagged_product_kernel>({a, out.size(1), out.size(2), varies}, grid, a, b, out,
+                                         bound_, long_first(call_, a, a, bound_));
   }
 
   /// A_b · B_b or A_bᵀ · B_b, for blocks A.
@@ -49,36 +61,54 @@ public:
     if (!call_.writes(out.values))
       return;
     i64 width = out.values.size(1);
-    Tiling tiles = tiling(out.values, varies, width, varies);
-    Grid grid(jagged_grid(out, tiles.rows), ceil_div(width, tiles.columns));
-    launch(array_product_kernel(), grid, tiles, a, b, out, bound_,
-           long_first(call_, out, b, bound_), transposed);
+    auto grid = [&](i64 rows, i64 columns) {
+      return Grid(jagged_grid(out, rows), ceil_div(width, columns));
+    };
+    launch<array_product_kernel>({out, varies, width, varies, transposed}, grid, a, b, out, bound_,
+                                 long_first(call_, out, b, bound_), transposed);
   }
 
   /// The blocks A_b · B_bᵀ.
   void row_by_row(const JaggedTensor& out, const JaggedTensor& a, const JaggedTensor& b) const {
     if (call_.writes(out.values))
-      launch(block_product_kernel(), block_grid(out),
-             tiling(out.values, varies, varies, a.values.size(1)), a, b, out, bound_);
+      launch<block_product_kernel>(
+          {a, varies, varies, a.values.size(1)}, [&](i64, i64) { return block_grid(out); }, a, b,
+          out, bound_);
   }
 
 private:
-  Tiling tiling(const Tensor& out, i64 rows, i64 columns, i64 depth) const {
+  Tiling tiling(const Sizes& sizes) const {
+    const auto& [jagged, rows, columns, depth, transposed] = sizes;
+    const DType dtype = jagged.values.dtype();
     Device device = call_.stream().device();
     if (device.is_cpu())
       return {tile_size(rows, 16, 128), tile_size(columns, 16, 128), tile_size(depth, 16, 128)};
     // The largest of these gives each thread of four warps 64 accumulators.
     return {64,
             tile_size(columns, 32, 128),
-            out.dtype() == DType::f32 ? 16 : 32,
-            {.stages = 3, .allow_tf32 = tf32_ && has_tf32(device, out.dtype())}};
+            dtype == DType::f32 ? 16 : 32,
+            {.stages = 3, .allow_tf32 = tf32_ && has_tf32(device, dtype)}};
   }
 
-  template <class... Arguments>
-  void launch(const Kernel& kernel, const Grid& grid, const Tiling& tiles,
-              const Arguments&... arguments) const {
-    kernel.launch(call_.stream(), grid, tiles.options, arguments..., tiles.rows, tiles.columns,
-                  tiles.depth);
+  /// `grid` is a function of a tile's rows and columns.
+  template <const Kernel& (*kernel)(), class... Arguments>
+  void launch(const Sizes& sizes, const auto& grid, const Arguments&... arguments) const {
+    static const auto& tuner = *new Autotuner(kernel().name(), neighbours(3));
+    const auto [rows, columns, depth, options] = tiling(sizes);
+    const auto& [values, offsets] = sizes.jagged;
+    const TuningKey key{
+        .dtype = values.dtype(),
+        .widths = {sizes.rows, sizes.columns, sizes.depth},
+        .rows = values.size(0),
+        .batch = offsets.size(0) - 1,
+        .bound = bound_,
+        .extra = flags({{"transposed", sizes.transposed}, {"tf32", options.allow_tf32}})};
+    const TileConfig first{{rows, columns, depth}, options.warps, options.stages};
+    tuner.launch(call_.stream(), key, first, [&](const TileConfig& config) {
+      const Dims& tiles = config.tiles;
+      kernel().launch(call_.stream(), grid(tiles[0], tiles[1]), config.options(options.allow_tf32),
+                      arguments..., tiles[0], tiles[1], tiles[2]);
+    });
   }
 
   const Call& call_;

@@ -38,4 +38,12 @@ Autotuner::Variations neighbours(int free_sizes) {
   };
 }
 
+std::string flags(std::initializer_list<std::pair<std::string_view, bool>> words) {
+  std::string text;
+  for (const auto& [word, applies] : words)
+    if (applies)
+      text.append(text.empty() ? "" : " ").append(word);
+  return text;
+}
+
 } // namespace serra::ops

@@ -9,4 +9,7 @@ namespace serra::ops {
 /// doubled, the first two together, and on a GPU other warps and stages.
 Autotuner::Variations neighbours(int free_sizes);
 
+/// The words that apply, for `TuningKey::extra`.
+std::string flags(std::initializer_list<std::pair<std::string_view, bool>> words);
+
 } // namespace serra::ops

@@ -22,7 +22,8 @@ constexpr int most_calls = 200;
 constexpr auto pause_between_turns = std::chrono::milliseconds(30);
 /// A form this many times slower than another of its family gets no second turn.
 constexpr double hopeless_ratio = 3;
-/// Nor does a peer whose call takes this long. At three times this, its checked call is its turn.
+/// Nor does a peer whose call takes this long. If its checked call is long and hopeless, or takes
+/// three times this, that is its turn.
 constexpr double slow_ms = 1000;
 /// Peers need several times as much again.
 constexpr double cpu_gigabytes = 3, gpu_gigabytes = 20;
@@ -116,7 +117,8 @@ public:
     for (Contestant& contestant : result_.contestants) {
       if (contestant.error > trial_.tolerance())
         contestant.remark = "WRONG, so not timed";
-      else if (contestant.check_ms > 3 * slow_ms)
+      else if (contestant.check_ms >
+               std::clamp(hopeless_ratio * quickest_check(contestant), slow_ms / 2, 3 * slow_ms))
         contestant.milliseconds = {contestant.check_ms};
     }
     return result_.contestants.front().remark.empty();
@@ -137,13 +139,24 @@ private:
     return &contestant == &result_.contestants.front();
   }
 
+  static bool are_rivals(const Contestant& a, const Contestant& b) {
+    return a.name.starts_with("FBGEMM") == b.name.starts_with("FBGEMM");
+  }
+
+  double quickest_check(const Contestant& contestant) const {
+    double quickest = contestant.check_ms;
+    for (const Contestant& other : std::span(result_.contestants).subspan(1))
+      if (other.remark.empty() && are_rivals(other, contestant))
+        quickest = std::min(quickest, other.check_ms);
+    return quickest;
+  }
+
   bool deserves_turn(const Contestant& contestant) const {
     if (is_serra(contestant) || contestant.milliseconds.empty())
       return true;
-    const bool is_fbgemm = contestant.name.starts_with("FBGEMM");
     double bar = slow_ms;
     for (const Contestant& other : std::span(result_.contestants).subspan(1))
-      if (!other.milliseconds.empty() && other.name.starts_with("FBGEMM") == is_fbgemm)
+      if (!other.milliseconds.empty() && are_rivals(other, contestant))
         bar = std::min(bar, hopeless_ratio * median(other.milliseconds));
     return median(contestant.milliseconds) <= bar;
   }

@@ -175,7 +175,8 @@ Problem textbook_attention(const Workload& w) {
       layout.parts.push_back({(w.offsets[item] * w.heads + head) * w.width, w.length(item), w.width,
                               w.heads * w.width});
   Problem problem = self_attention(w, layout, "", 1 / std::sqrt(w.width), 1);
-  problem.given = {{"q_offsets", head_offsets(w)}, {"k_offsets", head_offsets(w)}};
+  problem.given = {
+      {"q_offsets", head_offsets(w)}, {"k_offsets", head_offsets(w)}, {"longest", w.longest()}};
   return problem;
 }
 

@@ -2,6 +2,7 @@
 
 #include "ops/lib/call.h"
 #include "ops/lib/kernels/attention/program.h"
+#include "ops/lib/tuning.h"
 
 namespace serra::ops {
 namespace {
@@ -78,7 +79,7 @@ Kernel make_kernel(const std::string& name, const AttentionRule& rule, Conventio
 }
 
 void run(const Kernel& kernel, const Stream& stream, const AttentionLaunch& launch,
-         AttentionTiles tiles) {
+         AttentionTiles tiles, int stages) {
   const JaggedTensor& own = launch.by_key ? launch.k : launch.q;
   const Dims& shape = own.values.shape();
   const i64 heads = shape[shape.size() - 2], width = shape[shape.size() - 1];
@@ -90,25 +91,52 @@ void run(const Kernel& kernel, const Stream& stream, const AttentionLaunch& laun
   // Rows of no width still have a log-sum-exp.
   const i64 columns = std::max<i64>(ceil_div(width, tiles.columns), !launch.log_sum_exp.empty());
   const LaunchOptions options{.warps = tiles.warps,
+                              .stages = stages,
                               .allow_tf32 =
                                   launch.allow_tf32 && has_tf32(stream.device(), launch.v.dtype())};
   kernel.launch_with(stream, {strips, columns, heads}, options, pack(launch, tiles, columns > 1));
+}
+
+/// The default is `tiles`. Their columns decide which launches a pass makes, so they do not vary.
+void tune_and_run(const Autotuner& tuner, const Kernel& kernel, const Stream& stream,
+                  const AttentionLaunch& launch, AttentionTiles tiles) {
+  const Tensor& queries = launch.q.values;
+  TuningKey key{.dtype = launch.v.dtype(),
+                .widths = {queries.size(queries.rank() - 2), launch.v.size(1), launch.v.size(2)},
+                .rows = launch.v.size(0),
+                .batch = launch.k.offsets.size(0) - 1,
+                .bound = std::min(launch.bound, launch.window.value_or(launch.bound))};
+  // Few queries, as in decoding, want other tiles than many do.
+  const i64 query_rows = queries.size(0) * (queries.rank() == 4 ? queries.size(1) : 1);
+  key.extra = flags({{"few", 8 * query_rows < key.rows},
+                     {"causal", launch.causal},
+                     {"keys", launch.by_key},
+                     {"fused", !launch.query_gradient.empty()},
+                     {"tf32", launch.allow_tf32 && has_tf32(stream.device(), key.dtype)}});
+
+  const TileConfig first{{tiles.rows, tiles.step}, tiles.warps};
+  tuner.launch(stream, key, first, [&](const TileConfig& config) {
+    const auto size = [&](int axis) { return static_cast<int>(config.tiles[axis]); };
+    run(kernel, stream, launch, {size(0), size(1), tiles.columns, config.warps}, config.stages);
+  });
 }
 
 } // namespace
 
 AttentionKernels::AttentionKernels(const AttentionRule& rule, Convention convention)
     : rule_(rule), forward_(make_kernel(rule.name, rule, convention, attention_forward)),
-      backward_(make_kernel(rule.name + "_backward", rule, convention, attention_backward)) {}
+      backward_(make_kernel(rule.name + "_backward", rule, convention, attention_backward)),
+      forward_tuner_(forward_.name(), neighbours(2)),
+      backward_tuner_(backward_.name(), neighbours(2)) {}
 
 void AttentionKernels::forward(const Stream& stream, const AttentionLaunch& launch,
                                AttentionTiles tiles) const {
-  run(forward_, stream, launch, tiles);
+  tune_and_run(forward_tuner_, forward_, stream, launch, tiles);
 }
 
 void AttentionKernels::backward(const Stream& stream, const AttentionLaunch& launch,
                                 AttentionTiles tiles) const {
-  run(backward_, stream, launch, tiles);
+  tune_and_run(backward_tuner_, backward_, stream, launch, tiles);
 }
 
 } // namespace serra::ops

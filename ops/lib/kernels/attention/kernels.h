@@ -1,7 +1,7 @@
 // The two kernels behind every attention operator, as the host launches them.
 #pragma once
 
-#include "serra/jit/kernel.h"
+#include "serra/jit/autotune.h"
 #include "serra/ops/programmable_attention.h"
 
 namespace serra::ops {
@@ -60,6 +60,7 @@ public:
 private:
   AttentionRule rule_;
   Kernel forward_, backward_;
+  Autotuner forward_tuner_, backward_tuner_;
 };
 
 /// The kernels of the operators that the library provides.

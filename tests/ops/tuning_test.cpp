@@ -1,0 +1,39 @@
+// Operators under the autotuner.
+
+#include "serra/serra.h"
+#include "tests/ops/reference.h"
+#include "tests/support/process.h"
+
+using namespace serra;
+using namespace serra::test;
+
+TEST_CASE("tuned operators are right, and tune once", "[tuning]") {
+  const TemporaryDirectory cache;
+  const ScopedVariable variable("SERRA_CACHE_DIR", cache.path().c_str());
+  constexpr i64 rows = 70, width = 16;
+  const Stream stream;
+  const Lengths lengths{50, 0, 20};
+  const Tensor x = random_tensor(stream, DType::f32, {rows, width}, 1);
+  const Tensor y = random_tensor(stream, DType::f32, {width, width}, 2);
+  const Tensor offsets = offsets_of(stream, lengths);
+  const Values values = download(x);
+
+  const i64 before = jit_statistics().tuned;
+  set_tuning_mode(TuningMode::tune);
+  for (int call = 0; call < 2; ++call) {
+    const Tensor attended = jagged_flash_attention_basic(stream, x, x, x, offsets, 64);
+    CHECK(relative_error(download(attended),
+                         attention_reference(values, values, values, lengths, width, 64, false)) <=
+          tolerance(DType::f32));
+    const Tensor product = jagged_dense_bmm(stream, {x, offsets}, y.expand({3, width, width}), 64);
+    CHECK(relative_error(download(product), matmul_reference(values, download(y), rows, width,
+                                                             width)) <= tolerance(DType::f32));
+  }
+  set_tuning_mode(TuningMode::cache_only);
+  CHECK(jit_statistics().tuned - before == 2);
+
+  // Each record lists its trials.
+  for (const auto& file : cache.files())
+    if (file.extension() == ".tuning")
+      CHECK_THAT(read_file(file), says(" ms") && !says("the default makes it"));
+}
