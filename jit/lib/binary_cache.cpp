@@ -67,8 +67,7 @@ Binary load_or_compile(TracedKernel& kernel, const Target& target, const Setting
         target.name());
   auto start = std::chrono::steady_clock::now();
   Binary binary = compile(kernel, target, settings, key);
-  std::chrono::duration<double, std::milli> spent = std::chrono::steady_clock::now() - start;
-  count({.compiled = 1, .compile_ms = spent.count()});
+  count({.compiled = 1, .compile_ms = milliseconds_since(start)});
   disk.store(key, binary.to_entry());
   return binary;
 }

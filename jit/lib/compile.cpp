@@ -160,10 +160,13 @@ Binary compile(TracedKernel& kernel, const Target& target, const Settings& setti
   Binary binary;
   mlir::Operation* function = kernel.module().lookupSymbol(kernel.entry);
   binary.memory_bytes = function->getAttrOfType<mlir::IntegerAttr>(tile::kMemoryAttr).getInt();
-  if (target.is_gpu())
+  if (target.is_gpu()) {
+    const auto start = std::chrono::steady_clock::now();
     binary.assembly = assemble(ptx, kernel.entry, target.name());
-  else
+    count({.assemble_ms = milliseconds_since(start)});
+  } else {
     binary.object = checked(tile::emitHostCode(kernel.module(), cpu, tile::HostFormat::Object));
+  }
   return binary;
 }
 

@@ -39,9 +39,7 @@ public:
     return device == device_ && llvm::ArrayRef(key_) == llvm::ArrayRef(binding.key);
   }
 
-  jit::VariantFacts facts() const {
-    return {accesses_, binary_->assembly.resources().value_or(jit::Resources()).spill_store_bytes};
-  }
+  jit::VariantFacts facts() const { return {accesses_, &binary_->assembly}; }
 
   void launch(const Stream& stream, GridSize grid, Binding& binding,
               const std::string& name) const {
@@ -81,7 +79,7 @@ private:
 class Kernel::Impl {
 public:
   Impl(jit::Signature signature, Body body)
-      : signature(std::move(signature)), body_(std::move(body)) {}
+      : signature(std::move(signature)), body(std::move(body)) {}
 
   /// Takes no lock if the variant exists: lists only ever grow, at their heads.
   const Variant& variant(const Binding& binding, Device device, const LaunchOptions& options,
@@ -115,13 +113,13 @@ public:
   std::unique_ptr<jit::TracedKernel> trace(const LaunchOptions& options,
                                            std::span<const LaunchArgument> arguments) {
     std::scoped_lock lock(tracing_);
-    return std::make_unique<jit::TracedKernel>(signature, body_, options, arguments);
+    return std::make_unique<jit::TracedKernel>(signature, body, options, arguments);
   }
 
   const jit::Signature signature;
+  const Body body;
 
 private:
-  Body body_;
   std::mutex tracing_;
   std::mutex adding_;
   std::array<std::atomic<const Variant*>, 32> lists_ = {};
@@ -173,7 +171,7 @@ void Kernel::launch_with(const Stream& stream, const Grid& grid, const LaunchOpt
       return impl->variant(bound, device, noted.options, given).facts();
     };
     state.noted->push_back({*this, grid, options, jit::NotedLaunch::own(arguments),
-                            impl_->signature.parameters, compile});
+                            impl_->signature.parameters, &impl_->body, compile});
     return;
   }
   const Variant& variant = impl_->variant(binding, stream.device(), options, arguments);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "jit/lib/access.h"
+#include "jit/lib/nvrtc/assemble.h"
 #include "serra/jit/kernel.h"
 
 namespace serra::jit {
@@ -10,11 +11,12 @@ namespace serra::jit {
 struct VariantFacts {
   /// In the order of `NotedLaunch::for_each_tensor`.
   std::vector<Access> accesses;
-  int spill_bytes = 0;
+  /// Empty on a CPU.
+  const Assembly* assembly;
 };
 
 /// It owns its arguments.
-struct NotedLaunch {
+struct SERRA_TEST_API NotedLaunch {
   using Argument = std::variant<Literal, Tensor, JaggedTensor, std::vector<Tensor>>;
 
   static std::vector<Argument> own(std::span<const LaunchArgument> arguments);
@@ -27,7 +29,9 @@ struct NotedLaunch {
   Grid grid;
   LaunchOptions options;
   std::vector<Argument> arguments;
+  /// The kernel's own.
   std::span<const Parameter> parameters;
+  const Kernel::Body* body;
   /// Readies the variant. Any thread may call it.
   std::function<VariantFacts(const NotedLaunch&)> compile;
 };
@@ -45,6 +49,7 @@ struct LaunchState {
 LaunchState& launch_state();
 
 /// Calls `work`, and gives the launches that it would have queued.
-std::vector<NotedLaunch> note_launches(const Stream& stream, const std::function<void()>& work);
+SERRA_TEST_API std::vector<NotedLaunch> note_launches(const Stream& stream,
+                                                      const std::function<void()>& work);
 
 } // namespace serra::jit

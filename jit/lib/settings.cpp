@@ -40,6 +40,7 @@ void jit::count(const JitStatistics& more) {
     state.statistics.disk_hits += more.disk_hits;
     state.statistics.compile_ms += more.compile_ms;
     state.statistics.tuned += more.tuned;
+    state.statistics.assemble_ms += more.assemble_ms;
   });
 }
 

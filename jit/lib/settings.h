@@ -4,6 +4,8 @@
 #include "serra/jit/autotune.h"
 #include "serra/jit/control.h"
 
+#include <chrono>
+
 namespace serra::jit {
 
 struct Settings {
@@ -19,5 +21,10 @@ Settings settings();
 
 /// Adds to what `jit_statistics` reports.
 void count(const JitStatistics& more);
+
+inline double milliseconds_since(std::chrono::steady_clock::time_point start) {
+  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start)
+      .count();
+}
 
 } // namespace serra::jit

@@ -36,10 +36,6 @@ std::vector<Json> records_of(const Outcome& outcome) {
   return records;
 }
 
-const Benchmark& benchmark_named(std::string_view name) {
-  return *std::ranges::find(benchmarks(), name, &Benchmark::name);
-}
-
 /// As a run saves it, with made-up figures.
 Json saved_record(const char* op, const char* workload, double ratio) {
   return {{"op", op},
@@ -74,7 +70,7 @@ TEST_CASE("workloads have the lengths that they are named for", "[bench]") {
 
 TEST_CASE("only useful work is counted", "[bench]") {
   const auto work = [](std::string_view name, Direction direction) {
-    const Job job{&benchmark_named(name), {"two", {0, 3, 3, 8}, 100, 16}, DType::bf16, direction};
+    const Job job{&find_benchmark(name), {"two", {0, 3, 3, 8}, 100, 16}, DType::bf16, direction};
     return useful_work(job, job.benchmark->make(job.workload));
   };
   CHECK(work("attention", Direction::forward) == 4 * 16 * (3 * 3 + 5 * 5));
@@ -170,6 +166,25 @@ TEST_CASE("a job too large for memory is reported and not run", "[bench]") {
                                      "skewed", "--dtype", "f32", "--direction", "forward"});
   CHECK(outcome.status == 0);
   CHECK_THAT(outcome.out, says("Not run: its tensors take 34.5 GB"));
+}
+
+TEST_CASE("the compiler's benchmarks measure what they name", "[bench]") {
+  const auto compiles = records_of(run_serra(
+      {"bench", "compile", "--arch", "cpu", "--workload", "short", "--rounds", "1", "--json"}));
+  REQUIRE(compiles.size() == 2);
+  CHECK(compiles[1].at("direction") == "backward");
+  CHECK(compiles[0].at("cold_ms") > 0);
+  CHECK(compiles[0].at("disk_hit_ms") > 0);
+
+  const auto counts =
+      records_of(run_serra({"bench", "counts", "--arch", "sm_80", "--op", "dense_bmm", "--workload",
+                            "short", "--segments", "1", "--json"}));
+  const Json& serra = counts.at(0).at("contestants").at(0);
+  CHECK(serra.at("error") <= tolerance(DType::bf16));
+  // It must at least read y, and each row of x, and write each row.
+  const i64 rows = Workload::make("short", Scale::cpu)->length(0);
+  CHECK(serra.at("global_sectors") >= (64 + 2 * rows) * 64 * 2 / 32);
+  CHECK_THAT(run_serra({"bench", "counts", "--op", "add"}).err, says("has no op 'add'"));
 }
 
 TEST_CASE("a bad choice of benchmark or peers is named", "[bench]") {

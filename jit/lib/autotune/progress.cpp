@@ -15,8 +15,7 @@ void Progress::begin(std::string_view stage, std::size_t total) {
 void Progress::step() {
   constexpr double seconds_between_lines = 2;
   const std::lock_guard lock(mutex_);
-  const std::chrono::duration<double> spent = std::chrono::steady_clock::now() - start_;
-  const TuningProgress now{subject_, stage_, ++done_, total_, spent.count()};
+  const TuningProgress now{subject_, stage_, ++done_, total_, milliseconds_since(start_) / 1e3};
   if (const auto observer = settings().tuning_observer) {
     observer(now);
   } else if (now.seconds - last_line_ >= seconds_between_lines) {

@@ -116,7 +116,7 @@ private:
   static void compile(Candidate& candidate) {
     for (NotedLaunch& launch : candidate.launches) {
       const VariantFacts facts = launch.compile(launch);
-      candidate.spill_bytes += facts.spill_bytes;
+      candidate.spill_bytes += facts.assembly->resources().value_or(Resources()).spill_store_bytes;
       auto access = facts.accesses.begin();
       launch.for_each_tensor([&](Tensor& tensor, bool is_pointer) {
         candidate.uses.push_back({&tensor, *access++, is_pointer});

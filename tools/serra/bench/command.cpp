@@ -1,6 +1,7 @@
 #include "tools/serra/bench/command.h"
 
 #include "tools/serra/bench/bench.h"
+#include "tools/serra/bench/compiler/commands.h"
 #include "tools/serra/options.h"
 
 namespace serra::cli {
@@ -9,6 +10,7 @@ namespace {
 struct Choices {
   DeviceOptions device;
   BenchOptions bench;
+  CompilerBenchOptions compiler;
   std::vector<std::filesystem::path> saved;
 };
 
@@ -57,6 +59,36 @@ void add_options(CLI::App& command, BenchOptions& options) {
       ->type_name("FILE");
 }
 
+struct CompilerCommands {
+  CompilerCommands(CLI::App& parent, CompilerBenchOptions& options)
+      : compile(parent.add_subcommand("compile", "Time cold compiles and hits in the disk cache")),
+        launch(parent.add_subcommand("launch", "Time the host's side of a warm launch")),
+        counts(parent.add_subcommand("counts", "Count GPU kernels' work beside Triton's")) {
+    for (CLI::App* command : {compile, launch, counts}) {
+      const auto set_dtype = [&](const std::string& name) { options.dtype = float_types.at(name); };
+      command->add_option_function<std::string>("--dtype", set_dtype, "By default bf16")
+          ->check(CLI::IsMember(float_types));
+      command->add_flag("--json", options.json, "Print one JSON object a line");
+    }
+    for (CLI::App* command : {compile, counts}) {
+      command->add_option("--arch", options.architectures, "sm_80, sm_90a, or to compile, cpu")
+          ->delimiter(',');
+      command->add_option("--workload", options.workloads, "short or uniform")->delimiter(',');
+      command->add_option("--peers", options.python, "A Python with PyTorch and Triton")
+          ->type_name("PYTHON");
+    }
+    for (CLI::App* command : {compile, launch})
+      command->add_option("--rounds", options.rounds)->check(at_least_one)->capture_default_str();
+    counts->add_option("--op", options.operators, "attention, or one of the four *_bmm")
+        ->delimiter(',');
+    counts->add_option("--segments", options.segments, "How many of the workload's to run")
+        ->check(at_least_one)
+        ->capture_default_str();
+  }
+
+  CLI::App *compile, *launch, *counts;
+};
+
 } // namespace
 
 std::function<ExitStatus()> add_bench(CLI::App& command) {
@@ -69,7 +101,18 @@ std::function<ExitStatus()> add_bench(CLI::App& command) {
   summary->add_option("files", choices->saved, "JSON lines")->required();
   add_output_options(*summary, choices->bench.report);
 
+  const CompilerCommands compiler(command, choices->compiler);
+
   return [=] {
+    // As in `./dev bench`, the peers may be named before the subcommand.
+    if (choices->compiler.python.empty())
+      choices->compiler.python = choices->bench.python;
+    if (compiler.compile->parsed())
+      return bench_compile(choices->compiler);
+    if (compiler.launch->parsed())
+      return bench_launch(choices->compiler);
+    if (compiler.counts->parsed())
+      return bench_counts(choices->compiler);
     if (summary->parsed()) {
       Report report(choices->bench.report);
       report.load(choices->saved);

@@ -17,7 +17,13 @@ import torch
 
 Call = Callable[[], Any]
 
-DTYPES = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16, "I64": torch.int64}
+DTYPES = {
+    "I8": torch.int8,
+    "F32": torch.float32,
+    "F16": torch.float16,
+    "BF16": torch.bfloat16,
+    "I64": torch.int64,
+}
 # Beyond this a padded form cannot be the fastest, and would take minutes or all memory.
 MOST_PADDING = 10
 
@@ -32,7 +38,7 @@ def read_safetensors(path: Path) -> tuple[dict[str, torch.Tensor], dict[str, str
         header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
         start = file.tell()
     data = torch.from_file(str(path), size=path.stat().st_size, dtype=torch.uint8)[start:]
-    metadata = header.pop("__metadata__")
+    metadata = header.pop("__metadata__", {})
     tensors = {}
     for name, entry in header.items():
         elements = data[slice(*entry["data_offsets"])].clone().view(DTYPES[entry["dtype"]])

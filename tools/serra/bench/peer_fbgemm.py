@@ -47,9 +47,7 @@ def triton_module(name: str) -> ModuleType:
     return importlib.import_module(f"fbgemm_gpu.sll.triton.triton_{name}")
 
 
-@form(TRITON_FILES, "FBGEMM Triton", on_cpu=False)
-def _(case: Case) -> Call:
-    require_triton(case)
+def triton_call(case: Case) -> Call:
     if "softmax" in case.benchmark and case.max_length > LONGEST_SOFTMAX:
         raise NotApplicableError("one of its tiles must hold a whole segment")
     module, name = triton_module(TRITON_FILES[case.benchmark]), case.op.removeprefix("sll_")
@@ -58,6 +56,12 @@ def _(case: Case) -> Call:
         False if key == "use_fbgemm_kernel" else value for key, value in case.arguments.items()
     ]
     return lambda: operator(*arguments)
+
+
+@form(TRITON_FILES, "FBGEMM Triton", on_cpu=False)
+def _(case: Case) -> Call:
+    require_triton(case)
+    return triton_call(case)
 
 
 @form({*TRITON_FILES, "pad", "unpad", "cumsum"} - {"multi_head_attention"}, "FBGEMM", on_gpu=False)

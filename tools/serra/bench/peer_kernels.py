@@ -20,23 +20,21 @@ LOG2_E = tl.constexpr(1.4426950408889634)
 
 
 @triton.jit  # type: ignore[untyped-decorator]
-def attend(
+def attend_tile(
     q: tl.tensor,
     k: tl.tensor,
     v: tl.tensor,
     out: tl.tensor,
-    offsets: tl.tensor,
-    tiles: tl.tensor,
+    begin: tl.tensor,
+    length: tl.tensor,
+    tile: tl.tensor,
     weight: tl.tensor,
     width: tl.constexpr,
     block_m: tl.constexpr,
     block_n: tl.constexpr,
     precision: tl.constexpr,
 ) -> None:
-    segment = tl.load(tiles + 2 * tl.program_id(0))
-    rows = tl.load(tiles + 2 * tl.program_id(0) + 1) * block_m + tl.arange(0, block_m)
-    begin = tl.load(offsets + segment)
-    length = (tl.load(offsets + segment + 1) - begin).to(tl.int32)
+    rows = tile * block_m + tl.arange(0, block_m)
     columns = begin * width + tl.arange(0, width)[None, :]
     query = tl.load(q + columns + rows[:, None] * width, rows[:, None] < length, 0.0)
 
@@ -58,6 +56,26 @@ def attend(
         peak = higher
     result *= (weight / total)[:, None]
     tl.store(out + columns + rows[:, None] * width, result, rows[:, None] < length)
+
+
+@triton.jit  # type: ignore[untyped-decorator]
+def attend(
+    q: tl.tensor,
+    k: tl.tensor,
+    v: tl.tensor,
+    out: tl.tensor,
+    offsets: tl.tensor,
+    tiles: tl.tensor,
+    weight: tl.tensor,
+    width: tl.constexpr,
+    block_m: tl.constexpr,
+    block_n: tl.constexpr,
+    precision: tl.constexpr,
+) -> None:
+    segment, tile = tl.load(tiles + 2 * tl.program_id(0)), tl.load(tiles + 2 * tl.program_id(0) + 1)
+    begin = tl.load(offsets + segment)
+    length = (tl.load(offsets + segment + 1) - begin).to(tl.int32)
+    attend_tile(q, k, v, out, begin, length, tile, weight, width, block_m, block_n, precision)
 
 
 def list_tiles(offsets: torch.Tensor, block_m: int) -> torch.Tensor:

@@ -1,6 +1,7 @@
 #include "tools/serra/bench/peers.h"
 
 #include "runtime/lib/fail.h"
+#include "tools/serra/bench/scratch_folder.h"
 
 #include <array>
 #include <cstring>
@@ -26,7 +27,7 @@ fs::path script_path() {
 struct Peers::Impl {
   int connection = -1;
   pid_t process = 0;
-  fs::path folder;
+  ScratchFolder folder;
   std::string versions;
 
   ~Impl() {
@@ -34,17 +35,12 @@ struct Peers::Impl {
     close(connection);
     if (process)
       waitpid(process, nullptr, 0);
-    std::error_code ignored;
-    fs::remove_all(folder, ignored);
   }
 
   void start(std::string python) {
-    std::string pattern = fs::temp_directory_path() / "serra-bench-XXXXXX";
     std::array<int, 2> ends{};
-    if (!mkdtemp(pattern.data()) ||
-        socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
-      fail<Error>("cannot prepare for the peers in {}: {}", pattern, std::strerror(errno));
-    folder = pattern;
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
+      fail<Error>("cannot connect to the peers: {}", std::strerror(errno));
     connection = ends[0];
 
     std::string script = script_path();
@@ -93,8 +89,7 @@ const std::string& Peers::versions() const {
 
 std::vector<Contestant> Peers::load(const TensorFile& file,
                                     const std::vector<std::string>& families) {
-  const fs::path path = impl_->folder / "case.safetensors";
-  save_safetensors(path, file);
+  const fs::path path = share(file);
   std::vector<Contestant> forms;
   for (const Json& form :
        impl_->ask({{"do", "load"}, {"path", path.string()}, {"families", families}})) {
@@ -103,12 +98,17 @@ std::vector<Contestant> Peers::load(const TensorFile& file,
       forms.back().error = form["error"].get<double>();
     forms.back().check_ms = form.value("ms", 0.0);
   }
-  fs::remove(path);
   return forms;
 }
 
 double Peers::time(const std::string& name, int calls) {
   return impl_->ask({{"do", "time"}, {"name", name}, {"calls", calls}});
+}
+
+fs::path Peers::share(const TensorFile& file) {
+  fs::path path = impl_->folder.path() / "case.safetensors";
+  save_safetensors(path, file);
+  return path;
 }
 
 Json Peers::ask(const Json& request) {

@@ -23,6 +23,8 @@ public:
   double time(const std::string& name, int calls);
   /// The FLOP a second of a large cuBLAS product in the dtype of the loaded case.
   double measure_matmul_rate();
+  /// Writes a file for the next request to read.
+  std::filesystem::path share(const TensorFile& file);
   /// Any other request, and its reply.
   Json ask(const Json& request);
 

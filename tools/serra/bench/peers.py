@@ -6,6 +6,9 @@ Each request is a line of JSON on descriptor 3, and gets one line in reply:
     load {path, families}    for each form, its name, and its error or why it did not run
     time {name, calls}       the median milliseconds of a form
     matmul_rate              the FLOP a second of a large product
+    compile {path, ...}      a Triton kernel's PTX, launch and resources, or why there is none
+    recompile                the milliseconds of compiling that kernel again, with no cache
+    disassemble {path, ...}  the machine instructions in a cubin's main loop
 
 Beside the simulator, the GPU's forms run on the CPU, with Triton's interpreter.
 """
@@ -28,7 +31,7 @@ import peer_attention  # noqa: F401
 import peer_batched  # noqa: F401
 import peer_fbgemm  # noqa: F401
 import torch
-from peer_case import FORMS, Call, Case, Form, NotApplicableError
+from peer_case import FORMS, Call, Case, Form, NotApplicableError, read_safetensors
 
 
 def versions() -> str:
@@ -52,6 +55,7 @@ class Server:
         self.gpu_forms = False
         self.dtype = torch.float32
         self.calls: dict[str, Call] = {}
+        self.compile_again: Callable[[], float] = lambda: math.nan
 
     def start(self, device: str, threads: int) -> str:
         self.gpu_forms = device != "cpu"
@@ -101,6 +105,38 @@ class Server:
         side = 8192
         a, b = torch.rand(2, side, side, dtype=self.dtype, device=self.device) * 2 - 1
         return 2 * side**3 / self.median_ms(lambda: a @ b, 5) * 1e3
+
+    def compile(
+        self, path: str, family: str, capability: int, tiles: list[int], warps: int, stages: int
+    ) -> dict[str, Any]:
+        try:
+            # Triton reads whether to interpret when it is imported.
+            import peer_compile
+
+            case = Case(Path(path), self.device)
+            launch = peer_compile.intercept(case, family, tiles, warps, stages)
+            made = launch.compile(capability)[0]
+        except Exception as failure:
+            return {"remark": reason(failure)}
+        self.compile_again = lambda: launch.compile(capability)[1]
+        cubin = made.asm["cubin"]
+        reply = {"ptx": made.asm["ptx"], "entry": made.name, "grid": launch.grid}
+        reply |= {"threads": 32 * made.metadata.num_warps, "shared_bytes": made.metadata.shared}
+        reply |= {"arguments": launch.arguments} | peer_compile.resources(cubin)
+        if family == "Triton":
+            reply |= peer_compile.main_loop(cubin, case.benchmark, tiles, warps)
+        return reply
+
+    def recompile(self) -> float:
+        return self.compile_again()
+
+    def disassemble(self, path: str, **kernel: Any) -> dict[str, Any]:  # noqa: ANN401
+        try:
+            import peer_compile
+        except ImportError:
+            return {}
+        cubin = read_safetensors(Path(path))[0]["cubin"].view(torch.uint8)
+        return peer_compile.main_loop(bytes(cubin.tolist()), **kernel)
 
     def median_ms(self, call: Call, calls: int) -> float:
         on_gpu = self.device.type == "cuda"

@@ -1,5 +1,6 @@
 #include "tools/serra/bench/problem.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
@@ -362,6 +363,10 @@ std::span<const Benchmark> benchmarks() {
       {"matmul", "matmul", arithmetic, matmul, Workload::dense_names},
   };
   return all;
+}
+
+const Benchmark& find_benchmark(std::string_view name) {
+  return *std::ranges::find(benchmarks(), name, &Benchmark::name);
 }
 
 } // namespace serra::cli

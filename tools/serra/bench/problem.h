@@ -62,5 +62,7 @@ struct Benchmark {
 };
 
 std::span<const Benchmark> benchmarks();
+/// `name` must be that of one.
+const Benchmark& find_benchmark(std::string_view name);
 
 } // namespace serra::cli

@@ -3,6 +3,7 @@ target_sources(serra_command PRIVATE ${sources})
 # These describe and print, and would take far longer to optimise than they ever run.
 set_source_files_properties(bench/chart.cpp bench/command.cpp bench/measurement.cpp bench/peers.cpp
   bench/report.cpp bench/summary.cpp
+  bench/compiler/compile.cpp bench/compiler/counts.cpp bench/compiler/specimen.cpp
   PROPERTIES COMPILE_OPTIONS -O0)
 set_source_files_properties(bench/problem.cpp bench/trial.cpp PROPERTIES COMPILE_OPTIONS -O1)
 # The peak must be that of fused multiply-adds, whatever the build type.

@@ -145,7 +145,7 @@ double Trial::check() {
   for (const i64 segment : sample_) {
     Parts in;
     for (const auto& [name, layout] : problem_.inputs)
-      in[name] = read(input_.arguments.tensor(name), layout.parts[segment]);
+      in[name] = read(input(name), layout.parts[segment]);
     const Part& output = problem_.output.parts[segment];
     if (job_.direction == Direction::forward)
       take("out.0", output, problem_.forward(in));
@@ -166,6 +166,14 @@ void Trial::run() const {
     call_.forward();
   else
     call_.backward();
+}
+
+double Trial::error_of(const Tensor& output) const {
+  const Expected& expected = expected_.at("out.0");
+  const std::vector<double> all = output.to_doubles();
+  std::vector<double> actual(expected.positions.size());
+  std::ranges::transform(expected.positions, actual.begin(), [&](i64 at) { return all[at]; });
+  return compare(actual, expected.values, {std::ssize(actual)}, tolerance()).error;
 }
 
 std::size_t Trial::rows_checked() const {

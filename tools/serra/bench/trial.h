@@ -28,13 +28,16 @@ public:
 
   /// Runs the operator once, and gives the largest error of any result against float64.
   double check();
-  /// Queues the job's direction alone. `check` must have been called.
+  /// Queues the job's direction alone. A backward pass reads what `check` saved.
   void run() const;
+  /// That of another's output for the forward pass, once `check` has been called.
+  double error_of(const Tensor& output) const;
 
+  Tensor input(std::string_view name) const { return input_.arguments.tensor(name); }
   double tolerance() const { return input_.tolerance; }
   std::size_t segments_checked() const { return sample_.size(); }
   std::size_t rows_checked() const;
-  /// What peers.py needs to make the same inputs and the same check, once `check` has been called.
+  /// What peers.py needs to make the same inputs and the check that `check` made.
   TensorFile for_peers() const;
 
 private:

@@ -39,6 +39,7 @@ struct JitStatistics {
   std::int64_t disk_hits = 0; ///< Variants that were loaded from the disk cache.
   double compile_ms = 0;      ///< Time spent on the compiled ones.
   std::int64_t tuned = 0;     ///< Keys that an autotuner searched for.
+  double assemble_ms = 0;     ///< The part of compile_ms that NVRTC took.
 };
 /// Since the process began.
 SERRA_API JitStatistics jit_statistics();
