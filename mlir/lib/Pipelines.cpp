@@ -54,14 +54,14 @@ void buildGpuPipeline(OpPassManager& pm, const GpuPipelineOptions& options) {
 void buildCpuPipeline(OpPassManager& pm, const CpuPipelineOptions& options) {
   OpPassManager& kernel = pm.nest<func::FuncOp>();
   addSimplification(kernel);
-  bool pairs = CpuTarget::withFeatures(options.features).multipliesPairs();
-  kernel.addPass(createPromoteHalves({/*dots=*/true, pairs}));
+  CpuTarget target = CpuTarget::withFeatures(options.features);
+  kernel.addPass(createPromoteHalves({/*dots=*/true, target.multipliesPairs()}));
   kernel.addPass(createCSEPass());
   kernel.addPass(createHoistScalars());
   pm.addPass(createLowerToVectors({options.features}));
   // Buffers exist only once the lowering has chosen which tiles to store.
   pm.addPass(createPlanMemory());
-  pm.addPass(createExpandMath());
+  pm.addPass(createExpandMath({/*gpu=*/false, target.has("avx512dq")}));
   pm.addPass(createConvertToLLVM());
 }
 

@@ -40,7 +40,8 @@ MoveTiling row_tiling(Device device, i64 width) {
 }
 
 MoveTiling block_tiling(Device device) {
-  return {device.is_cpu() ? 8 : 16, 64};
+  // A CPU's loops stop at a block's edge, and memory is fastest along whole rows.
+  return device.is_cpu() ? MoveTiling{32, 1024} : MoveTiling{16, 64};
 }
 
 void launch_add_rows(const Call& call, const JaggedTensor& out, const Tensor& jagged,
@@ -59,7 +60,7 @@ void launch_pad_rows(const Call& call, const Tensor& out, const JaggedTensor& x,
     return;
   Tensor flat = flatten_from(call, out, 2);
   auto [rows, columns] = row_tiling(call.stream().device(), flat.size(2));
-  Grid grid(flat.size(0), ceil_div(flat.size(1), rows), ceil_div(flat.size(2), columns));
+  Grid grid(ceil_div(flat.size(2), columns), ceil_div(flat.size(1), rows), flat.size(0));
   pad_rows_kernel().launch(call.stream(), grid,
                            JaggedTensor{flatten_from(call, x.values, 1), x.offsets}, flat,
                            encode_padding(out.dtype(), padding), rows, columns);

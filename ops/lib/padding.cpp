@@ -99,7 +99,7 @@ Tensor pad_blocks(Call& call, const JaggedTensor& x, i64 bound, double padding) 
   constexpr int rows = 32, columns = 64;
   if (call.writes(out))
     pad_blocks_kernel().launch(call.stream(),
-                               {batch, ceil_div(bound, rows), ceil_div(bound, columns)}, x, out,
+                               {ceil_div(bound, columns), ceil_div(bound, rows), batch}, x, out,
                                encode_padding(out.dtype(), padding), rows, columns);
   return out;
 }

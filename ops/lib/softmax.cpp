@@ -53,10 +53,11 @@ Tensor down_rows(Call& call, const JaggedTensor& in, i64 bound, const Tensor* gr
 Tensor within_blocks(Call& call, const JaggedTensor& in, i64 bound, bool down_columns,
                      const Tensor* grad) {
   auto [inputs, out] = Pass(call, in, 1, "offsets_total", bound, grad);
-  int rows = call.stream().device().is_cpu() ? 8 : 16;
+  // Going down columns, a CPU reads memory faster in longer pieces of each row.
+  int columns = call.stream().device().is_cpu() && down_columns ? 256 : 64;
   if (call.writes(out.values))
     block_softmax_kernel().launch(call.stream(), block_grid(out), inputs, out, bound,
-                                  down_columns ? 0 : 1, rows, 64);
+                                  down_columns ? 0 : 1, 16, columns);
   return out.values;
 }
 

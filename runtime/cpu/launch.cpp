@@ -50,12 +50,12 @@ public:
 
   void run_alone() const { run(0, total_, thread_scratch(scratch_bytes_)); }
 
-  /// Runs programs until none is left. A claim costs a contended atomic, so runs lengthen while
-  /// they prove short and drop back to one program otherwise: tiny programs share a claim, and
-  /// long ones are balanced singly.
+  /// Runs programs until none is left. A claim costs a contended atomic, and leaves what the last
+  /// program prefetched to another thread. So runs lengthen while they prove short and drop back to
+  /// one program otherwise: small programs share a claim, and long ones are balanced singly.
   void take_part(int threads) {
     using Clock = std::chrono::steady_clock;
-    constexpr auto short_run = std::chrono::microseconds(10);
+    constexpr auto short_run = std::chrono::microseconds(100);
     constexpr std::int64_t longest_run = 8192;
     // Limits how much can fall to one thread when cheap programs are followed by dear ones.
     constexpr std::int64_t runs_per_thread = 32;

@@ -2,6 +2,8 @@
 
 #include "mlir/lib/Cpu/VectorLowering.h"
 
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+
 namespace mlir::tile {
 
 Value VectorLowering::allocate(RankedTensorType type) {
@@ -24,12 +26,36 @@ Value VectorLowering::bufferOf(Value tile) {
   return buffer;
 }
 
+Value VectorLowering::offsetBy(Value pointer, Type element, ValueRange index, ValueRange strides) {
+  // With their constants left to the last, the vectors of an unrolled loop share one register.
+  int64_t fixed = 0;
+  for (auto [position, stride] : llvm::zip(index, strides)) {
+    Value varying = position;
+    std::optional<int64_t> step = getConstantIntValue(stride);
+    while (auto sum = varying.getDefiningOp<arith::AddIOp>()) {
+      std::optional<int64_t> constant = getConstantIntValue(sum.getRhs());
+      if (!step || !constant)
+        break;
+      fixed += *constant * *step;
+      varying = sum.getLhs();
+    }
+    if (std::optional<int64_t> constant = getConstantIntValue(varying); step && constant)
+      fixed += *constant * *step;
+    else
+      pointer = b.advance(pointer, element, b.mul(varying, stride));
+  }
+  return fixed ? b.advance(pointer, element, b.i64(fixed)) : pointer;
+}
+
 Value VectorLowering::address(Value buffer, RankedTensorType type, ValueRange index) {
-  Type element = lowerType(type.getElementType());
-  for (auto [axis, position] : llvm::enumerate(index))
-    if (type.getDimSize(axis) > 1)
-      buffer = b.advance(buffer, element, b.mul(position, axisStride(type.getShape(), axis)));
-  return buffer;
+  Values positions, strides;
+  for (auto [axis, position] : llvm::enumerate(index)) {
+    if (type.getDimSize(axis) > 1) {
+      positions.push_back(position);
+      strides.push_back(b.i64(axisStride(type.getShape(), axis)));
+    }
+  }
+  return offsetBy(buffer, lowerType(type.getElementType()), positions, strides);
 }
 
 Value VectorLowering::read(Value buffer, RankedTensorType type, const Position& at) {

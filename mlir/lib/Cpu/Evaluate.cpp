@@ -85,6 +85,8 @@ Value VectorLowering::compute(Operation* op, const Position& at) {
             vectors[operand] = evaluate(operand, at);
           width = std::max(width, widthOf(vectors[operand]));
         }
+        if (isa<math::MathDialect>(op->getDialect()))
+          prefetchDuring(op, at);
         auto widen = [&](Value operand) { return b.splat(vectors[operand], width); };
         return applyElementwise(op, llvm::map_to_vector(op->getOperands(), widen));
       });

@@ -18,9 +18,11 @@ bool isDotLhs(OpOperand& use) {
   return isa<DotOp>(use.getOwner()) && use.getOperandNumber() == 0;
 }
 
-/// Whether `op` only changes where elements are read from, or masks those of a product. Each reader
-/// can do that again for less than a pass over a buffer.
+/// Whether `op` only changes where elements are read from, compares positions with a scalar, or
+/// masks a product. Each reader can do that again for less than a pass over a buffer.
 bool isView(Operation* op) {
+  if (auto compare = dyn_cast<arith::CmpIOp>(op))
+    return compare.getLhs().getDefiningOp<IotaOp>() && compare.getRhs().getDefiningOp<SplatOp>();
   if (auto select = dyn_cast<arith::SelectOp>(op))
     return select.getCondition().getDefiningOp<BroadcastOp>() &&
            select.getTrueValue().getDefiningOp<DotOp>() &&

@@ -36,29 +36,49 @@ struct VectorLowering::WindowAccess {
   Value rowInside;     ///< On every axis but the inner one.
   Value columnsInside; ///< All of them.
   Value first, low, high;
+  /// Whether a mask is cheaper than a test of the columns: it is free to apply, and the same for
+  /// every row, so it is made once.
+  bool masksAlways = false;
 
   bool isContiguous() const { return !isa<VectorType>(address.getType()); }
-  bool isWholeOrNothing() const { return matchPattern(columnsInside, m_One()); }
+  Value isUsual(Emitter& b) const {
+    return b.likely(masksAlways ? rowInside : b.bitAnd(rowInside, columnsInside));
+  }
+  /// Whether some elements may be inside though the access is not the usual one.
+  bool mayBePartial(unsigned width) const {
+    return width > 1 && !masksAlways && !matchPattern(columnsInside, m_One());
+  }
 
-  Value mask(VectorLowering& lowering, unsigned width) const {
+  Value columnMask(VectorLowering& lowering, unsigned width, Value end = {}) const {
     Emitter& b = lowering.b;
     auto lanes = [&](Value bound) { return b.splat(b.resize(bound, b.getI32Type()), width); };
     Value columns = lowering.countFrom(b.resize(first, b.getI32Type()), width);
-    Value end = b.select(rowInside, high, b.i64(0));
-    return b.bitAnd(b.atLeast(columns, lanes(low)), b.less(columns, lanes(end)));
+    Value mask = b.less(columns, lanes(end ? end : high));
+    return matchPattern(low, m_Zero()) ? mask : b.bitAnd(mask, b.atLeast(columns, lanes(low)));
+  }
+  Value mask(VectorLowering& lowering, unsigned width) const {
+    return columnMask(lowering, width, lowering.b.select(rowInside, high, lowering.b.i64(0)));
   }
 };
+
+Value VectorLowering::addressIn(WindowOpInterface op, const Position& at) {
+  Type element = lowerType(op.getTileType().getElementType());
+  Value corner = scalar(op.getBase());
+  Values strides;
+  for (auto [start, stride] : llvm::zip(op.getIndex(), op.getStrides())) {
+    strides.push_back(scalar(stride));
+    corner = b.advance(corner, element, b.mul(scalar(start), strides.back()));
+  }
+  return offsetBy(corner, element, at.index, strides);
+}
 
 VectorLowering::WindowAccess VectorLowering::locate(WindowOpInterface op, const Position& at) {
   ArrayRef<int64_t> shape = op.getTileType().getShape();
   Type element = lowerType(op.getTileType().getElementType());
   unsigned inner = innerAxis(shape);
-  WindowAccess access{scalar(op.getBase()), b.boolean(true)};
+  WindowAccess access{addressIn(op, at), b.boolean(true)};
   for (unsigned axis = 0; axis < shape.size(); ++axis) {
     Value start = scalar(op.getIndex()[axis]);
-    Value stride = scalar(op.getStrides()[axis]);
-    access.address =
-        b.advance(access.address, element, b.mul(b.add(start, at.index[axis]), stride));
     Value low = isNonNegative(op.getIndex()[axis])
                     ? b.i64(0)
                     : b.clamp(b.sub(b.i64(0), start), 0, shape[axis]);
@@ -74,6 +94,8 @@ VectorLowering::WindowAccess VectorLowering::locate(WindowOpInterface op, const 
     else
       access.rowInside = b.bitAnd(access.rowInside, inside);
   }
+  access.masksAlways =
+      target.has("avx512bw") && access.mayBePartial(at.width) && shape[inner] <= kUnroll * at.width;
   if (at.width > 1 && !matchPattern(op.getStrides()[inner], m_One())) {
     Value steps = b.splat(scalar(op.getStrides()[inner]), at.width);
     access.address =
@@ -88,10 +110,20 @@ Value VectorLowering::loadWindow(LoadOp op, const Position& at) {
   auto masked = [&] { return loadMasked(b, access.address, access.mask(*this, at.width), fill); };
   if (!access.isContiguous())
     return masked();
-  return b.branch(
-      b.likely(b.bitAnd(access.rowInside, access.columnsInside)),
-      [&] { return Values{b.load(fill.getType(), access.address, elementBytes(op.getType()))}; },
-      [&] { return Values{access.isWholeOrNothing() || at.width == 1 ? fill : masked()}; })[0];
+  auto usual = [&] {
+    prefetchAtAccess(op, access.address);
+    if (!access.masksAlways)
+      return Values{b.load(fill.getType(), access.address, elementBytes(op.getType()))};
+    return Values{loadMasked(b, access.address, access.columnMask(*this, at.width), fill)};
+  };
+  auto outside = [&] { return Values{fill}; };
+  // Even a load with an empty mask looks up its page.
+  auto atEdge = [&] {
+    Value touches = b.bitAnd(access.rowInside, b.less(access.first, access.high));
+    return b.branch(touches, [&] { return Values{masked()}; }, outside);
+  };
+  return b.branch(access.isUsual(b), usual,
+                  [&] { return access.mayBePartial(at.width) ? atEdge() : outside(); })[0];
 }
 
 void VectorLowering::storeWindow(StoreOp op, const Position& at) {
@@ -100,10 +132,15 @@ void VectorLowering::storeWindow(StoreOp op, const Position& at) {
   auto masked = [&] { storeMasked(b, access.address, access.mask(*this, at.width), value); };
   if (!access.isContiguous())
     return masked();
-  Value whole = b.likely(b.bitAnd(access.rowInside, access.columnsInside));
-  b.when(whole, [&] { b.store(value, access.address, elementBytes(op.getTileType())); });
-  if (!access.isWholeOrNothing() && at.width > 1)
-    b.when(b.isZero(whole), masked);
+  Value isUsual = access.isUsual(b);
+  b.when(isUsual, [&] {
+    prefetchAtAccess(op, access.address);
+    if (access.masksAlways)
+      return storeMasked(b, access.address, access.columnMask(*this, at.width), value);
+    b.store(value, access.address, elementBytes(op.getTileType()));
+  });
+  if (access.mayBePartial(at.width))
+    b.when(b.isZero(isUsual), masked);
 }
 
 Value VectorLowering::indexedAddress(Value base, Value offsets, const Position& at) {

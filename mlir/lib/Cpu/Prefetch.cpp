@@ -1,6 +1,10 @@
-// A loop that feeds a dot reads its tiles in bursts, too far apart for the processor to foresee. So
-// each dot asks for the next trip's tiles, a few rows between its blocks, and the memory works
-// while it multiplies.
+// A processor's own prefetcher stops at each page, and gets little help from a loop that also
+// computes. So an access to a window asks for the memory about a page further on. If its block
+// has a loop with much to compute, the asking is done there, or memory would idle all through it.
+//
+// A loop that feeds a dot reads its tiles in bursts, for which that is too late. There each dot
+// asks for the next trip's tiles, a few rows between its blocks, so memory works while it
+// multiplies.
 
 #include "mlir/lib/Cpu/VectorLowering.h"
 
@@ -8,16 +12,84 @@
 
 namespace mlir::tile {
 
-/// The matrices that were loaded since the last dot, and that move with the loop's counter.
+namespace {
+
+constexpr int64_t kAheadBytes = 4096;
+
+void prefetch(Emitter& b, Value address) {
+  LLVM::Prefetch::create(b, address, /*write=*/0, /*as near as L2=*/2, /*data=*/1);
+}
+
+/// Whether `op` loads a matrix that moves with its loop's counter, and a dot follows it there.
+bool precedesDot(Operation* op) {
+  auto load = dyn_cast<LoadOp>(op);
+  auto loop = dyn_cast<scf::ForOp>(op->getParentOp());
+  return load && loop && load.getType().getRank() == 2 &&
+         matchPattern(load.getStrides()[1], m_One()) &&
+         llvm::is_contained(load.getIndex(), loop.getInductionVar()) &&
+         std::any_of(op->getIterator(), loop.getBody()->end(), llvm::IsaPred<DotOp>);
+}
+
+/// The first transcendental function in the block of `window` that has its shape, or null.
+Operation* busiestLoop(WindowOpInterface window) {
+  for (Operation& op : *window->getBlock())
+    if (isa<math::ExpOp, math::Exp2Op, math::LogOp, math::Log2Op, math::TanhOp, math::ErfOp>(op) &&
+        isTile(op.getResult(0)) && shapeOf(op.getResult(0)) == window.getTileType().getShape())
+      return &op;
+  return nullptr;
+}
+
+} // namespace
+
+/// A window's place must be known by the time that the other op's loop runs.
+bool VectorLowering::isPrefetchedBy(WindowOpInterface window, Operation* op) {
+  auto isReady = [&](Value operand) {
+    Operation* maker = operand.getDefiningOp();
+    return isTile(operand) || !maker || maker->getBlock() != op->getBlock() ||
+           maker->isBeforeInBlock(op);
+  };
+  unsigned inner = innerAxis(window.getTileType().getShape());
+  return op && op == busiestLoop(window) && matchPattern(window.getStrides()[inner], m_One()) &&
+         llvm::all_of(window->getOperands(), isReady);
+}
+
+void VectorLowering::prefetchDuring(Operation* op, const Position& at) {
+  for (WindowOpInterface window : op->getBlock()->getOps<WindowOpInterface>())
+    if (isPrefetchedBy(window, op))
+      prefetchAhead(window, addressIn(window, at));
+}
+
+void VectorLowering::prefetchAtAccess(WindowOpInterface op, Value address) {
+  if (!isPrefetchedBy(op, busiestLoop(op)))
+    prefetchAhead(op, address);
+}
+
+void VectorLowering::prefetchAhead(WindowOpInterface op, Value address) {
+  RankedTensorType type = op.getTileType();
+  ArrayRef<int64_t> shape = type.getShape();
+  unsigned inner = innerAxis(shape);
+  int64_t rowBytes = shape[inner] * elementBytes(type);
+  if (precedesDot(op) || type.getNumElements() * elementBytes(type) < kAheadBytes / 8)
+    return;
+  Value distance = b.i64(kAheadBytes / elementBytes(type));
+  if (type.getNumElements() > shape[inner]) {
+    unsigned outer = innerAxis(shape.take_front(inner));
+    int64_t rows = llvm::divideCeil(kAheadBytes, rowBytes);
+    distance = b.max(distance, b.mul(scalar(op.getStrides()[outer]), rows));
+  } else {
+    // What follows one row, as of an embedding table, is not likely to be wanted.
+    Value left = b.sub(scalar(op.getShape()[inner]), scalar(op.getIndex()[inner]));
+    distance = b.select(b.less(distance, left), distance, b.i64(0));
+  }
+  prefetch(b, b.advance(address, lowerType(type.getElementType()), distance));
+}
+
+/// Those since the last dot.
 SmallVector<LoadOp> VectorLowering::loadsToPrefetch(DotOp dot) {
   SmallVector<LoadOp> loads;
-  auto loop = dyn_cast<scf::ForOp>(dot->getParentOp());
-  for (Operation* op = dot->getPrevNode(); loop && op && !isa<DotOp>(op); op = op->getPrevNode()) {
-    auto load = dyn_cast<LoadOp>(op);
-    if (load && load.getType().getRank() == 2 && matchPattern(load.getStrides()[1], m_One()) &&
-        llvm::is_contained(load.getIndex(), loop.getInductionVar()))
-      loads.push_back(load);
-  }
+  for (Operation* op = dot->getPrevNode(); op && !isa<DotOp>(op); op = op->getPrevNode())
+    if (precedesDot(op))
+      loads.push_back(cast<LoadOp>(op));
   return loads;
 }
 
@@ -51,8 +123,7 @@ VectorLowering::Prefetcher VectorLowering::sharePrefetches(ArrayRef<LoadOp> load
         Value start = b.advance(share.corner, element, b.mul(row, share.stride));
         int64_t line = kCacheLine / elementBytes(share.type);
         for (int64_t column = 0; column < share.type.getDimSize(1); column += line)
-          LLVM::Prefetch::create(b, b.advance(start, element, b.i64(column)), /*write=*/0,
-                                 /*as near as L2=*/2, /*data=*/1);
+          prefetch(b, b.advance(start, element, b.i64(column)));
       });
     }
   };

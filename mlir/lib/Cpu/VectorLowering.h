@@ -61,6 +61,7 @@ private:
   Value destination(Value tile);
   /// A buffer that holds `tile`, filled here if it has none.
   Value bufferOf(Value tile);
+  Value offsetBy(Value pointer, Type element, ValueRange index, ValueRange strides);
   Value address(Value buffer, RankedTensorType type, ValueRange index);
   Value read(Value buffer, RankedTensorType type, const Position& at);
   void write(Value vector, Value buffer, RankedTensorType type, const Position& at);
@@ -91,6 +92,7 @@ private:
 
   // GlobalMemory.cpp
   struct WindowAccess;
+  Value addressIn(WindowOpInterface op, const Position& at);
   WindowAccess locate(WindowOpInterface op, const Position& at);
   Value loadWindow(LoadOp op, const Position& at);
   void storeWindow(StoreOp op, const Position& at);
@@ -125,6 +127,11 @@ private:
   /// Emits the prefetches of one turn, given its number.
   using Prefetcher = std::function<void(Value)>;
   static SmallVector<LoadOp> loadsToPrefetch(DotOp dot);
+  static bool isPrefetchedBy(WindowOpInterface window, Operation* op);
+  /// Called for each vector of an elementwise `op`, and of a window.
+  void prefetchDuring(Operation* op, const Position& at);
+  void prefetchAtAccess(WindowOpInterface op, Value address);
+  void prefetchAhead(WindowOpInterface op, Value address);
   Prefetcher sharePrefetches(ArrayRef<LoadOp> loads, Value turns);
 
   CpuTarget target;

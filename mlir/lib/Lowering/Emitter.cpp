@@ -61,6 +61,11 @@ Value Emitter::splat(Value value, unsigned width) {
     value = pack(value);
   if (widthOf(value) == width)
     return value;
+  // LLVM would build a mask from a shuffle one bit at a time.
+  if (getElementTypeOrSelf(value).isInteger(1)) {
+    Value bits = arith::ExtSIOp::create(*this, getIntegerType(width), element(value, 0));
+    return bitcast(bits, VectorType::get(width, getI1Type()));
+  }
   return shuffle(value, value, SmallVector<int32_t>(width, 0));
 }
 

@@ -19,12 +19,15 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 class Expander {
 public:
-  Expander(Operation* op, bool gpu) : b(op), type(op->getResult(0).getType()), gpu(gpu) {}
+  Expander(Operation* op, const ExpandMathOptions& options)
+      : b(op), type(op->getResult(0).getType()), gpu(options.gpu),
+        avx512(options.avx512 && type == VectorType::get(16, b.getF32Type())) {}
 
   /// Results too small to be normal are 0.
   Value exp(Value x) {
     if (gpu)
       return exp2(b.mulf(x, real(std::numbers::log2e)));
+    x = capped(x, 89);
     Value shifted = b.multiplyAdd(x, real(std::numbers::log2e), real(kRounder));
     Value n = b.subf(shifted, real(kRounder));
     // The first part of ln 2 has so few bits that its product with n is exact.
@@ -37,6 +40,7 @@ public:
   Value exp2(Value x) {
     if (gpu)
       return intrinsic("llvm.nvvm.ex2.approx.ftz.f32", x);
+    x = capped(x, 129);
     Value shifted = b.addf(x, real(kRounder));
     Value r = b.mulf(b.subf(x, b.subf(shifted, real(kRounder))), real(std::numbers::ln2));
     return scaleExp(x, r, shifted, /*lowest=*/-126, /*highest=*/127.99999);
@@ -111,6 +115,14 @@ public:
                : b.divf(real(1), math::SqrtOp::create(b, x));
   }
 
+  /// One instruction passes over NaN, where LLVM would take three. Null if there is none.
+  Value extreme(Value x, Value y, bool greatest) {
+    constexpr int kKeepSign = 4;
+    return avx512 ? masked("range",
+                           {x, y, b.i32(kKeepSign + greatest), x, b.integer(b.getI16Type(), -1)})
+                  : Value();
+  }
+
 private:
   /// Adding this rounds an f32 to an integer, and leaves that in the low bits.
   static constexpr double kRounder = 0x1.8p23;
@@ -121,7 +133,19 @@ private:
   Value real(double value) { return b.real(type, value); }
   Value toBits(Value x) { return b.bitcastEach(x, b.getI32Type()); }
 
-  Value intrinsic(StringRef name, Value x) {
+  /// An AVX-512 instruction in the current rounding mode.
+  Value masked(StringRef name, Values operands) {
+    constexpr int kCurrentRounding = 4;
+    operands.push_back(b.i32(kCurrentRounding));
+    return intrinsic(("llvm.x86.avx512.mask." + name + ".ps.512").str(), operands);
+  }
+
+  /// Where scaling overflows by itself, an argument only has to be kept finite. NaN stays.
+  Value capped(Value x, double cap) {
+    return avx512 ? b.select(b.compare(Compare::OLT, real(cap), x), real(cap), x) : x;
+  }
+
+  Value intrinsic(StringRef name, ValueRange x) {
     return LLVM::CallIntrinsicOp::create(b, type, b.getStringAttr(name), x).getResult(0);
   }
 
@@ -138,7 +162,13 @@ private:
 
   /// `e^r * 2^n`, with n in the low bits of `shifted`, if `x` lies between the bounds.
   Value scaleExp(Value x, Value r, Value shifted, double lowest, double highest) {
-    Value power = polynomial(r, 7, [](int k) { return alternating(0, k); });
+    // The polynomial of its degree with the least relative error, 9e-8, for |r| <= ln 2 / 2.
+    Value power =
+        polynomial(r, {1, 0.999999707, 0.499991492, 0.166676366, 0.0418979761, 0.00829030621});
+    if (avx512) {
+      Value isNormal = b.bitcast(b.compare(Compare::UGE, x, real(lowest)), b.getI16Type());
+      return masked("scalef", {power, b.subf(shifted, real(kRounder)), real(0), isNormal});
+    }
     Value result = b.bitcast(b.add(toBits(power), b.shiftLeft(toBits(shifted), 23)), type);
     result =
         b.select(b.compare(Compare::OLE, x, real(highest)), result, b.addf(x, real(kInfinity)));
@@ -148,10 +178,11 @@ private:
   Emitter b;
   Type type;
   bool gpu;
+  bool avx512; ///< And the value fills a register.
 };
 
-Value expand(Operation* op, bool gpu) {
-  Expander expander(op, gpu);
+Value expand(Operation* op, const ExpandMathOptions& options) {
+  Expander expander(op, options);
   Value x = op->getOperand(0);
   return TypeSwitch<Operation*, Value>(op)
       .Case([&](math::ExpOp) { return expander.exp(x); })
@@ -163,6 +194,8 @@ Value expand(Operation* op, bool gpu) {
       .Case([&](math::SinOp) { return expander.sin(x, 0); })
       .Case([&](math::CosOp) { return expander.sin(x, 1); })
       .Case([&](math::RsqrtOp) { return expander.rsqrt(x); })
+      .Case<arith::MaxNumFOp, arith::MinNumFOp>(
+          [&](auto) { return expander.extreme(x, op->getOperand(1), isa<arith::MaxNumFOp>(op)); })
       .Default(Value());
 }
 
@@ -174,10 +207,11 @@ struct ExpandMath : impl::ExpandMathBase<ExpandMath> {
     getOperation().walk([&](Operation* op) {
       if (isa<arith::AddFOp, arith::SubFOp, arith::MulFOp>(op))
         op->setAttr(cast<arith::ArithFastMathInterface>(op).getFastMathAttrName(), contract);
-      if (!isa_and_present<math::MathDialect>(op->getDialect()) || isTile(op->getResult(0)) ||
-          !getElementTypeOrSelf(op->getResult(0)).isF32())
+      bool isMath = isa_and_present<math::MathDialect>(op->getDialect()) ||
+                    isa<arith::MaxNumFOp, arith::MinNumFOp>(op);
+      if (!isMath || isTile(op->getResult(0)) || !getElementTypeOrSelf(op->getResult(0)).isF32())
         return;
-      if (Value expanded = expand(op, gpu)) {
+      if (Value expanded = expand(op, {gpu, avx512})) {
         op->getResult(0).replaceAllUsesWith(expanded);
         op->erase();
       }

@@ -17,6 +17,10 @@ View as_square(const View& flat, const Segment& segment) {
   return as_matrix(flat[segment], side, side);
 }
 
+Tile tile_start(const Tile& number, i64 size) {
+  return clamp(number, 0, highest<i32>) * size;
+}
+
 View corner(const View& matrix, const Tile& rows, const Tile& columns) {
   return matrix.slice(0, 0, rows).slice(1, 0, columns);
 }
@@ -51,9 +55,8 @@ void BlockProgram::for_each_tile(const View& block, const Shape& tile,
                                  const std::function<void(const Tile&, const Tile&)>& body) const {
   Tile across = ceil_div(block.size(1), tile[1]);
   for (Tile number : share(ceil_div(block.size(0), tile[0]) * across)) {
-    // The maxima tell the compiler that no tile starts before its block.
-    Tile row = maximum(number / across, 0) * tile[0];
-    body(row, maximum(number % across, 0) * tile[1]);
+    Tile row = tile_start(number / across, tile[0]);
+    body(row, tile_start(number % across, tile[1]));
   }
 }
 

@@ -11,6 +11,9 @@ View as_matrix(const View& flat, const Tile& rows, const Tile& columns);
 /// The segment's part of a flat view, as a square matrix.
 View as_square(const View& flat, const Segment& segment);
 
+/// Where a tile starts, given its number. The compiler can tell that this is not before the block.
+Tile tile_start(const Tile& number, i64 size);
+
 /// The top-left corner of a matrix.
 View corner(const View& matrix, const Tile& rows, const Tile& columns);
 

@@ -47,12 +47,12 @@ const Kernel& block_softmax_kernel();
 
 /// (jagged out, {x} or {}, {padded} or {}), over (jagged_grid(out, BM), ceil(D / BD)).
 const Kernel& add_rows_kernel();
-/// (jagged x, out, padding), over (B, ceil(N / BM), ceil(D / BD)).
+/// (jagged x, out, padding), over (ceil(D / BD), ceil(N / BM), B).
 const Kernel& pad_rows_kernel();
 
 // Those that move or combine blocks take BM and BN last.
 
-/// (blocks x, out, padding), over (B, ceil(N / BM), ceil(N / BN)).
+/// (blocks x, out, padding), over (ceil(N / BN), ceil(N / BM), B).
 const Kernel& pad_blocks_kernel();
 /// (padded, blocks out), over block_grid(out).
 const Kernel& unpad_blocks_kernel();

@@ -12,18 +12,18 @@ namespace {
 
 void pad(const View& x, const View& out, const Tile& encoded, const Shape& tile) {
   Tile padding = is_floating(x.dtype()) ? bitcast<f32>(cast<i32>(encoded)) : encoded;
-  Index at{program_id(1) * tile[0], program_id(2) * tile[1]};
-  store(out[program_id(0)], at, load(x, at, tile, cast(padding, x.dtype())));
+  Index at{program_id(1) * tile[0], program_id(0) * tile[1]};
+  store(out[program_id(2)], at, load(x, at, tile, cast(padding, x.dtype())));
 }
 
 void pad_rows(const Jagged<>& x, const Dense<>& out, const Scalar<i64>& padding, Const<int> BM,
               Const<int> BD) {
-  pad(x.segment(program_id(0)), out, padding, {BM, BD});
+  pad(x.segment(program_id(2)), out, padding, {BM, BD});
 }
 
 void pad_blocks(const Jagged<>& x, const Dense<>& out, const Scalar<i64>& padding, Const<int> BM,
                 Const<int> BN) {
-  pad(as_square(x.values(), x.locate(program_id(0))), out, padding, {BM, BN});
+  pad(as_square(x.values(), x.locate(program_id(2))), out, padding, {BM, BN});
 }
 
 void unpad_blocks(const Dense<>& padded, const Jagged<>& out, Const<int> BM, Const<int> BN) {

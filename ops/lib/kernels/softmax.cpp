@@ -85,7 +85,7 @@ void block_softmax(const DenseList<>& inputs, const Jagged<>& out, const Scalar<
   View z = as_square(out.values(), program.segment());
   int lines = axis == 0 ? BN : BM;
   for (Tile number : program.share(ceil_div(z.rows(), lines)))
-    either_pass({axis, maximum(number, 0) * lines, {BM, BN}}, inputs, z, [&](const View& input) {
+    either_pass({axis, tile_start(number, lines), {BM, BN}}, inputs, z, [&](const View& input) {
       return corner(as_square(input, program.segment()), bound, bound);
     });
 }

@@ -32,7 +32,10 @@ def PlanMemory : Pass<"tile-plan-memory", "::mlir::ModuleOp"> {
 
 def ExpandMath : Pass<"tile-expand-math", "::mlir::ModuleOp"> {
   let summary = "Expand transcendental functions inline, and let multiplies and adds fuse";
-  let options = [Option<"gpu", "gpu", "bool", "false", "Use the GPU's special function unit">];
+  let options = [
+    Option<"gpu", "gpu", "bool", "false", "Use the GPU's special function unit">,
+    Option<"avx512", "avx512", "bool", "false", "Use the scaling and range instructions of AVX-512">
+  ];
   let dependentDialects = [TileDialect, LLVMDialect];
 }
 
