@@ -13,4 +13,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS lib/*.cpp)
 list(REMOVE_ITEM sources ${plumbing})
 serra_add_component(jit ${sources})
 serra_use_mlir(serra_jit)
+# Every launch runs this one.
+set_source_files_properties(lib/binding.cpp PROPERTIES
+  SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 target_link_libraries(serra_jit PUBLIC serra_dsl serra_runtime)

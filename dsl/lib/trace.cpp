@@ -185,10 +185,9 @@ void Trace::forget(Variable& variable) {
   if (variable.next_)
     variable.next_->link_ = variable.link_;
   for (Scope& scope : scopes_) {
-    for (Scope::Outer& outer : scope.outers) {
-      if (outer.variable != &variable)
-        continue;
-      outer.variable = nullptr;
+    if (const auto place = scope.places.find(&variable); place != scope.places.end()) {
+      scope.outers[place->second].variable = nullptr;
+      scope.places.erase(place);
       fail_later(scope.where, "this body destroys a tile that was made before it, as changing a "
                               "view's rank, or moving to or "
                               "growing a container does; assign to each element instead");
@@ -197,7 +196,7 @@ void Trace::forget(Variable& variable) {
 }
 
 Scope& Trace::open(mlir::TypeRange leading, bool carries) {
-  Scope scope{next_scope_id++, std::make_unique<mlir::Region>(), {}, where_};
+  Scope scope{next_scope_id++, std::make_unique<mlir::Region>(), {}, where_, Scope::Places()};
   mlir::Block& block = scope.region->emplaceBlock();
   for (mlir::Type type : leading)
     block.addArgument(type, b.getLoc());
@@ -209,6 +208,9 @@ Scope& Trace::open(mlir::TypeRange leading, bool carries) {
   }
   // Oldest first, so that the IR lists variables as the source does.
   std::ranges::reverse(scope.outers);
+  scope.places.reserve(scope.outers.size());
+  for (auto [place, outer] : llvm::enumerate(scope.outers))
+    scope.places[outer.variable] = place;
   Scope& opened = scopes_.emplace_back(std::move(scope));
   for (Scope::Outer& outer : opened.outers) {
     if (!carries)
@@ -233,11 +235,9 @@ Scope Trace::close() {
     outer.variable->scope_ = outer.before_scope;
   }
   // What a variable with no earlier value was given depends on whether the body ran.
-  for (Variable* variable = variables_; variable; variable = variable->next_) {
-    auto is_this = [&](const Scope::Outer& outer) { return outer.variable == variable; };
-    if (llvm::none_of(scopes_.back().outers, is_this))
+  for (Variable* variable = variables_; variable; variable = variable->next_)
+    if (!scopes_.back().places.contains(variable))
       variable->scope_ = scopes_.back().id;
-  }
   Scope closed = std::move(scopes_.back());
   scopes_.pop_back();
   b.setInsertionPointToEnd(&scopes_.back().block());

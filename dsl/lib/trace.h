@@ -28,10 +28,14 @@ struct Scope {
     mlir::Value after;  ///< And as the body ended.
   };
 
+  using Places = llvm::DenseMap<const Variable*, std::size_t>;
+
   std::uint64_t id;
   std::unique_ptr<mlir::Region> region;
   std::vector<Outer> outers;
   SourceLocation where;
+  /// Where each live one is in `outers`.
+  Places places;
 
   mlir::Block& block() const { return region->front(); }
 };

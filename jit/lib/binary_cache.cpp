@@ -59,6 +59,7 @@ Binary load_or_compile(TracedKernel& kernel, const Target& target, const Setting
       return std::move(*binary);
     }
   }
+  kernel.verify();
   if (settings.strict)
     fail<CompileError>(
         "{}:{}: strict mode forbids compiling kernel '{}' for {}; precompile it with "

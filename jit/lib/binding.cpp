@@ -37,11 +37,11 @@ public:
     const Parameter& parameter = signature_.parameters[position];
     switch (parameter.kind) {
     case Parameter::Kind::constant: {
-      Literal number = number_for(parameter, argument);
+      const Literal& number = number_for(parameter, argument);
       DType dtype = parameter.dtype.value_or(number.dtype());
-      binding_.key.append({static_cast<std::uint64_t>(dtype),
-                           is_floating(dtype) ? std::bit_cast<std::uint64_t>(number.real())
-                                              : static_cast<std::uint64_t>(number.integer())});
+      binding_.key.push_back(static_cast<std::uint64_t>(dtype));
+      binding_.key.push_back(is_floating(dtype) ? std::bit_cast<std::uint64_t>(number.real())
+                                                : static_cast<std::uint64_t>(number.integer()));
       return;
     }
     case Parameter::Kind::scalar:
@@ -79,7 +79,7 @@ private:
     refuse("expected {}, got {}", wanted, kinds[argument.value().index()]);
   }
 
-  Literal number_for(const Parameter& parameter, const LaunchArgument& argument) const {
+  const Literal& number_for(const Parameter& parameter, const LaunchArgument& argument) const {
     const auto& number = expect<Literal>(argument, "a number");
     if (!parameter.dtype || number.fits(*parameter.dtype))
       return number;
@@ -97,15 +97,17 @@ private:
       refuse("{} is a placeholder, which has no memory", to_string(tensor));
     if (device_ && tensor.device() != *device_)
       refuse("expected a tensor on {}, got {}", to_string(*device_), to_string(tensor));
-    binding_.key.push_back(std::bit_cast<std::uint64_t>(classify(tensor)));
+    binding_.key.push_back(classify(tensor).packed());
     binding_.slots.push_back(reinterpret_cast<std::uintptr_t>(tensor.data()));
   }
 
   void bind_view(const Tensor& tensor, std::optional<DType> dtype,
                  Classify classify = TensorClass::of) {
     bind_address(tensor, dtype, classify);
-    binding_.slots.append(tensor.shape().begin(), tensor.shape().end());
-    binding_.slots.append(tensor.strides().begin(), tensor.strides().end());
+    // So few words are copied faster one by one than by a call.
+    for (const Dims* dims : {&tensor.shape(), &tensor.strides()})
+      for (const i64 number : *dims)
+        binding_.slots.push_back(number);
   }
 
   void bind_jagged(const JaggedTensor& jagged, std::optional<DType> dtype) {

@@ -15,7 +15,12 @@ struct TensorClass {
   bool width_aligned;           ///< The same of its last size, if it has two axes or more.
   std::uint8_t unit_strides;    ///< A bit for each axis.
   std::uint8_t aligned_strides; ///< The same, for multiples of 16 bytes.
-  std::uint16_t unused = 0;
+
+  /// As a word of a key.
+  std::uint64_t packed() const {
+    return static_cast<std::uint64_t>(dtype) | rank << 4 | aligned << 8 | width_aligned << 9 |
+           unit_strides << 10 | aligned_strides << 18;
+  }
 
   static constexpr int alignment = 16;
   static TensorClass of(const Tensor& tensor);
@@ -40,10 +45,10 @@ struct Binding {
           std::span<const LaunchArgument> arguments, std::optional<Device> device);
 
   /// Equal for launches that can share a trace.
-  llvm::SmallVector<std::uint64_t, 32> key;
+  llvm::SmallVector<std::uint64_t, 64> key;
   /// The compiled kernel's parameters, each in the low bits of a word. A view is its address, its
   /// sizes and its strides.
-  llvm::SmallVector<std::uint64_t, 64> slots;
+  llvm::SmallVector<std::uint64_t, 128> slots;
 };
 
 } // namespace serra::jit

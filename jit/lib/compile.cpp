@@ -1,6 +1,7 @@
 #include "jit/lib/compile.h"
 
 #include "jit/lib/cache/build_id.h"
+#include "jit/lib/fingerprint.h"
 #include "runtime/lib/fail.h"
 #include "serra/mlir/Dialect/Tile.h"
 #include "serra/mlir/Passes.h"
@@ -120,7 +121,10 @@ DiskCache::Entry Binary::to_entry() const {
 Key cache_key(const TracedKernel& kernel, const Target& target) {
   // The IR holds the number of warps, and says of each dot whether it may use TF32.
   Hasher hasher;
-  hasher.add(build_id()).add(kernel.text()).add(kernel.options.allow_tf32).add(target.name());
+  hasher.add(build_id())
+      .add(fingerprint(kernel.module()))
+      .add(kernel.options.allow_tf32)
+      .add(target.name());
   if (target.is_gpu())
     return hasher.add(kernel.options.stages)
         .add(target.shared_limit)

@@ -50,10 +50,9 @@ public:
         binding.slots.truncate(kMaxGpuParameters);
         binding.slots.push_back(reinterpret_cast<std::uintptr_t>(table.data()));
       }
-      llvm::SmallVector<void*, 64> parameters;
-      for (std::uint64_t& slot : binding.slots)
-        parameters.push_back(&slot);
-      parameters.append(cuda::grid_parameter_count, nullptr);
+      llvm::SmallVector<void*, 128> parameters;
+      parameters.resize_for_overwrite(binding.slots.size() + cuda::grid_parameter_count);
+      llvm::transform(binding.slots, parameters.begin(), [](std::uint64_t& slot) { return &slot; });
       return gpu_->launch(stream, grid, parameters);
     }
     std::atomic<const char*> failure = nullptr;
@@ -188,7 +187,9 @@ void Kernel::precompile_with(Device device, const LaunchOptions& options,
 std::string Kernel::ir_with(const LaunchOptions& options,
                             std::span<const LaunchArgument> arguments) const {
   [[maybe_unused]] Binding checked(impl_->signature, options, arguments, std::nullopt);
-  return impl_->trace(options, arguments)->text();
+  const auto traced = impl_->trace(options, arguments);
+  traced->verify();
+  return traced->text();
 }
 
 } // namespace serra

@@ -97,6 +97,9 @@ TracedKernel::TracedKernel(const Signature& signature, const Kernel::Body& body,
     body(traced);
   }
   module_ = trace.finish(entry, options.warps);
+}
+
+void TracedKernel::verify() const {
   if (mlir::failed(mlir::verify(*module_)))
     throw_errors<CompileError>();
 }

@@ -14,7 +14,9 @@ public:
                std::span<const LaunchArgument> arguments);
 
   mlir::ModuleOp module() const { return *module_; }
-  /// The IR as it is now, with its source lines.
+  /// Throws CompileError if the body has misused the language. IR that a cache knows has passed.
+  void verify() const;
+  /// The verified IR as it is now, with its source lines.
   std::string text() const;
 
   /// Throws, as `Exception`, what MLIR has reported. LLVM has no exceptions, so errors wait here

@@ -48,20 +48,27 @@ bool Call::writes(const Tensor& out) const {
   return mode_ == Mode::run && out.defined() && (out.numel() > 0 || is_precompiling());
 }
 
+void Call::hold(const Named& input) {
+  // Room for most operators', and still a block that malloc keeps at hand.
+  constexpr std::size_t usual_inputs = 4;
+  inputs_.reserve(usual_inputs);
+  inputs_.push_back({std::string(input.name), input.tensor});
+}
+
 void Call::input(const Named& argument, std::optional<int> rank, Types types) {
   check_kind(argument, rank, types);
-  inputs_.push_back({std::string(argument.name), argument.tensor});
+  hold(argument);
 }
 
 void Call::input(const Named& argument, DType dtype, const Dims& shape) {
   check_exactly(argument, dtype, shape);
-  inputs_.push_back({std::string(argument.name), argument.tensor});
+  hold(argument);
 }
 
 i64 Call::offsets(const Named& argument, i64 rows) {
   check_offsets(argument.tensor, rows, argument.name);
   first_offsets_ = first_offsets_.value_or(inputs_.size());
-  inputs_.push_back({std::string(argument.name), argument.tensor});
+  hold(argument);
   const Held& first = inputs_[*first_offsets_];
   check_same_shape({first.name, first.tensor}, argument);
   return argument.tensor.size(0) - 1;

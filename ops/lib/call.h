@@ -102,6 +102,7 @@ private:
   void check_exactly(const Named& argument, DType dtype, const Dims& shape) const;
   void check_writable(const Named& out, DType dtype, const Dims& shape) const;
   void check_apart(const Named& out, const Named& other) const;
+  void hold(const Named& input);
   const Tensor& next_given() const;
   Tensor next_output(std::string name, DType dtype, const Dims& shape);
 

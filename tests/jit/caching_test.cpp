@@ -43,6 +43,26 @@ DEVICE_TEST_CASE("a second process compiles nothing", "[caching]") {
   CHECK(probe(device) == 0);
 }
 
+// A macro, so that both comparisons have one source location.
+#define IS_BELOW(a, b, strictly) ((strictly) ? (a) < (b) : (a) <= (b))
+
+TEST_CASE("kernels that differ only in their wiring or a predicate are kept apart", "[caching]") {
+  FreshCache cache;
+  const auto result = [](int first, bool strictly) {
+    return run({}, {"compare", [=](const Dense<>& x) {
+                      const std::array sides{arange(4), full({4}, 1)};
+                      const Tile &a = sides[first], &b = sides[1 - first];
+                      store(x, {0}, cast<f32>(IS_BELOW(a, b, strictly)));
+                    }});
+  };
+  CHECK(result(0, true) == Values{1, 0, 0, 0});
+  CHECK(result(1, true) == Values{0, 0, 1, 1});
+  CHECK(result(0, false) == Values{1, 1, 0, 0});
+  const i64 compiled = jit_statistics().compiled;
+  CHECK(result(1, true) == Values{0, 0, 1, 1});
+  CHECK(jit_statistics().compiled == compiled);
+}
+
 DEVICE_TEST_CASE("a damaged entry is compiled again", "[caching]") {
   FreshCache cache;
   REQUIRE(probe(device) == 2);

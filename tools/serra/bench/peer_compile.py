@@ -91,7 +91,8 @@ def run_tool(name: str, option: str, cubin: bytes) -> str:
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(cubin)
         file.flush()
-        return subprocess.check_output([TOOLS / name, option, file.name], text=True)
+        command = [str(TOOLS / name), option, file.name]
+        return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
 
 def resources(cubin: bytes) -> dict[str, int]:
