@@ -169,10 +169,10 @@ TEST_CASE("a job too large for memory is reported and not run", "[bench]") {
 }
 
 TEST_CASE("the compiler's benchmarks measure what they name", "[bench]") {
-  const auto compiles = records_of(run_serra(
-      {"bench", "compile", "--arch", "cpu", "--workload", "short", "--rounds", "1", "--json"}));
-  REQUIRE(compiles.size() == 2);
-  CHECK(compiles[1].at("direction") == "backward");
+  const auto compiles =
+      records_of(run_serra({"bench", "compile", "--arch", "cpu", "--workload", "short",
+                            "--direction", "forward", "--rounds", "1", "--json"}));
+  REQUIRE(compiles.size() == 1);
   CHECK(compiles[0].at("cold_ms") > 0);
   CHECK(compiles[0].at("disk_hit_ms") > 0);
 

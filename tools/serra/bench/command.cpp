@@ -79,6 +79,7 @@ struct CompilerCommands {
     }
     for (CLI::App* command : {compile, launch})
       command->add_option("--rounds", options.rounds)->check(at_least_one)->capture_default_str();
+    compile->add_option("--direction", options.directions, "forward or backward")->delimiter(',');
     counts->add_option("--op", options.operators, "attention, or one of the four *_bmm")
         ->delimiter(',');
     counts->add_option("--segments", options.segments, "How many of the workload's to run")

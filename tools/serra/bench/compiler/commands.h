@@ -10,6 +10,7 @@ struct CompilerBenchOptions {
   std::vector<std::string> architectures;
   std::vector<std::string> operators;
   std::vector<std::string> workloads;
+  std::vector<std::string> directions;
   DType dtype = DType::bf16;
   /// How many of a workload's segments the simulator runs.
   int segments = 4;

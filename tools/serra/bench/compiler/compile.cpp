@@ -85,15 +85,17 @@ ExitStatus bench_compile(const CompilerBenchOptions& options) {
        choose(options.architectures, {"sm_80", "sm_90a", "cpu"}, "target"))
     devices.push_back(name == "cpu" ? Device::cpu() : Device::sim(name));
   const auto workloads = choose(options.workloads, {"short", "uniform"}, "workload");
+  const auto directions = choose(options.directions, {"forward", "backward"}, "direction");
   const auto peers =
       options.python.empty() ? nullptr : std::make_unique<Peers>(options.python, Device::cpu());
 
   std::vector<Row> rows{{"", "cold ms", "in NVRTC", "Triton ms", "of Triton's", "disk hit ms"}};
   for (const Device device : devices)
     for (const std::string& workload : workloads)
-      for (const Direction direction : {Direction::forward, Direction::backward}) {
+      for (const std::string& direction : directions) {
         const Specimen specimen(device, find_benchmark("attention"), workload, options.dtype,
-                                options.segments, direction);
+                                options.segments,
+                                direction == "forward" ? Direction::forward : Direction::backward);
         const Json record = measure(specimen, options.rounds, peers.get());
         rows.push_back(row_of(specimen, record));
         if (options.json)
