@@ -3,12 +3,27 @@
 #include "mlir/Target/LLVMIR/Export.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
+#include "llvm/IR/OptBisect.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Passes/PassBuilder.h"
 #include "llvm/Target/TargetMachine.h"
 
 namespace mlir::tile {
 namespace {
+
+/// Unlike LLVM's own switches, this affects one context and not the process.
+class Skipper : public llvm::OptPassGate {
+public:
+  explicit Skipper(ArrayRef<StringLiteral> names) : names(names) {}
+
+  bool isEnabled() const override { return !names.empty(); }
+  bool shouldRunPass(StringRef name, StringRef) const override {
+    return !llvm::is_contained(names, name);
+  }
+
+private:
+  ArrayRef<StringLiteral> names;
+};
 
 void optimize(llvm::Module& module, llvm::TargetMachine& machine, StringRef pipeline) {
   llvm::LoopAnalysisManager loops;
@@ -39,6 +54,7 @@ FailureOr<std::string> generateCode(ModuleOp module, const CodegenOptions& optio
   std::unique_ptr<llvm::TargetMachine> machine(target->createTargetMachine(
       triple, options.processor, options.features, settings, llvm::Reloc::PIC_));
 
+  Skipper skipper(options.skipped);
   llvm::LLVMContext context;
   context.setDiscardValueNames(true);
   std::unique_ptr<llvm::Module> code = translateModuleToLLVMIR(module, context, "kernel");
@@ -48,6 +64,7 @@ FailureOr<std::string> generateCode(ModuleOp module, const CodegenOptions& optio
   code->setDataLayout(machine->createDataLayout());
   optimize(*code, *machine, options.passes);
 
+  context.setOptPassGate(skipper);
   SmallString<0> output;
   {
     llvm::raw_svector_ostream stream(output);

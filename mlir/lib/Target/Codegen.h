@@ -13,6 +13,8 @@ struct CodegenOptions {
   /// In the syntax of LLVM's `opt -passes`.
   StringRef passes;
   llvm::CodeGenFileType format;
+  /// Passes of the back end to leave out, by the names that `llc -time-passes` prints.
+  ArrayRef<StringLiteral> skipped = {};
 };
 
 FailureOr<std::string> generateCode(ModuleOp module, const CodegenOptions& options);

@@ -16,6 +16,13 @@ constexpr StringLiteral kPasses =
     "loop-mssa(loop-rotate,licm),early-cse<memssa>,instcombine<no-verify-fixpoint>,simplifycfg,"
     "adce)";
 
+/// Strength reduction helps the short loops of a kernel that streams memory. A kernel of this many
+/// operations has several products instead, whose loops run as fast without it, and there it would
+/// take a quarter of the back end's time.
+constexpr int64_t kLargeKernel = 6000;
+constexpr StringLiteral kSkippedIfLarge[] = {"Loop Strength Reduction",
+                                             "Canonicalize Freeze Instructions in Loops"};
+
 void initializeHost() {
   static const bool failed =
       llvm::InitializeNativeTarget() || llvm::InitializeNativeTargetAsmPrinter();
@@ -48,9 +55,13 @@ bool CpuTarget::has(StringRef feature) const {
 
 FailureOr<std::string> emitHostCode(ModuleOp module, const CpuTarget& target, HostFormat format) {
   initializeHost();
-  return generateCode(module, {llvm::sys::getProcessTriple(), target.name, target.features, kPasses,
-                               format == HostFormat::Object ? llvm::CodeGenFileType::ObjectFile
-                                                            : llvm::CodeGenFileType::AssemblyFile});
+  int64_t size = 0;
+  module.walk([&](Operation*) { ++size; });
+  return generateCode(
+      module, {llvm::sys::getProcessTriple(), target.name, target.features, kPasses,
+               format == HostFormat::Object ? llvm::CodeGenFileType::ObjectFile
+                                            : llvm::CodeGenFileType::AssemblyFile,
+               size < kLargeKernel ? ArrayRef<StringLiteral>() : ArrayRef(kSkippedIfLarge)});
 }
 
 } // namespace mlir::tile
