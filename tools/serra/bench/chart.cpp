@@ -36,16 +36,11 @@ class Chart {
 public:
   /// Finds the rows, the panels and the range of the axis.
   explicit Chart(const Json& summary) {
-    for (const Json& group : summary) {
-      Panel panel{fmt::format("{}, {}", group["dtype"].get<std::string>(),
-                              group["direction"].get<std::string>())};
+    for (const Json& group : summary)
       for (const Json& op : group["ops"])
         for (std::size_t series = 0; series < std::size(all_series); ++series)
           if (const Json& ratio = op[all_series[series].key]; !ratio.is_null())
-            add_bar(panel, op["op"], series, ratio["geometric_mean"]);
-      if (!panel.bars.empty())
-        panels_.push_back(std::move(panel));
-    }
+            add_bar(group, op["op"], series, ratio["geometric_mean"]);
     if (panels_.empty())
       fail("there is nothing to chart: no peer was timed");
   }
@@ -85,7 +80,16 @@ private:
     std::vector<Bar> bars = {};
   };
 
-  void add_bar(Panel& panel, const std::string& name, std::size_t series, double ratio) {
+  void add_bar(const Json& group, std::string name, std::size_t series, double ratio) {
+    const std::string dtype = group["dtype"], direction = group["direction"];
+    std::string title = fmt::format("{}, {}", dtype, direction);
+    // An operator on integers is not worth a panel of its own.
+    if (dtype.starts_with('i') && !panels_.empty() && panels_[0].title.ends_with(direction)) {
+      title = panels_[0].title;
+      name += fmt::format(" ({})", dtype);
+    }
+    const auto known = std::ranges::find(panels_, title, &Panel::title);
+    Panel& panel = known == panels_.end() ? panels_.emplace_back(title) : *known;
     const auto row = static_cast<std::size_t>(std::ranges::find(names_, name) - names_.begin());
     if (row == names_.size())
       names_.push_back(name);

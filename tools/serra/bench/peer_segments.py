@@ -62,12 +62,13 @@ def corner(matrix: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
     return matrix[: like.shape[0], : like.shape[1]]
 
 
-def pad(padded: torch.Tensor, values: torch.Tensor) -> None:
+def pad(padded: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
     rows, columns = values.shape
     padded[:rows, :columns] = values
     padded[rows:].zero_()
     if columns < padded.shape[1]:
         padded[:rows, columns:].zero_()
+    return padded
 
 
 ATTENTION = (attend, attend_backward)

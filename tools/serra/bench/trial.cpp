@@ -28,6 +28,7 @@ i64 count_of(const Dims& shape) {
 /// The largest segment, the two ends, and then a seeded choice.
 std::vector<i64> choose_sample(const Problem& problem) {
   std::vector<i64> sizes;
+  sizes.reserve(problem.output.parts.size());
   for (const Part& part : problem.output.parts)
     sizes.push_back(part.rows * part.columns);
   for (const auto& [name, layout] : problem.inputs)
