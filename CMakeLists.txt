@@ -22,6 +22,7 @@ add_subdirectory(runtime)
 add_subdirectory(dsl)
 add_subdirectory(jit)
 add_subdirectory(ops)
+add_subdirectory(graph)
 add_subdirectory(tools/serra)
 add_subdirectory(tools/serra-opt)
 

@@ -34,18 +34,23 @@ function(serra_tablegen list source output)
   list(TRANSFORM MLIR_INCLUDE_DIRS PREPEND -I OUTPUT_VARIABLE includes)
   add_custom_command(OUTPUT ${path}
     COMMAND ${LLVM_TOOLS_BINARY_DIR}/mlir-tblgen ${ARGN} ${includes}
-      -I${CMAKE_CURRENT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR}/${source}
+      -I${PROJECT_SOURCE_DIR} -I${CMAKE_CURRENT_SOURCE_DIR}/include
+      ${CMAKE_CURRENT_SOURCE_DIR}/${source}
       --write-if-changed -o ${path} -d ${path}.d
     DEPENDS ${source} DEPFILE ${path}.d VERBATIM)
   set(${list} ${${list}} ${path} PARENT_SCOPE)
 endfunction()
 
-# Lets a target include MLIR and the tile dialect, with the heavy headers precompiled. Its own code
-# is a small share of a kernel's compile time, so it is built for a quick build.
+# Lets a target include MLIR and the tile dialect, with the heavy headers precompiled: the usual
+# ones, or those that follow its name. Its own code is a small share of a kernel's compile time, so
+# it is built for a quick build.
 function(serra_use_mlir target)
   target_link_libraries(${target} PRIVATE serra_mlir_headers)
   add_dependencies(${target} serra_mlir_generated)
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>
     "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
-  target_precompile_headers(${target} PRIVATE ${PROJECT_SOURCE_DIR}/mlir/lib/Precompiled.h)
+  if(NOT ARGN)
+    set(ARGN ${PROJECT_SOURCE_DIR}/mlir/lib/Precompiled.h)
+  endif()
+  target_precompile_headers(${target} PRIVATE ${ARGN})
 endfunction()

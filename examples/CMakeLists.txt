@@ -9,6 +9,8 @@ foreach(source IN LISTS lessons)
   set(devices cpu sim)
   if(lesson MATCHES debugging)
     set(devices sim)
+  elseif(lesson MATCHES ranking) # tests/graph runs its model on the simulator.
+    set(devices cpu)
   endif()
   foreach(device IN LISTS devices)
     add_test(NAME ${lesson}.${device} COMMAND ${lesson} ${device})

@@ -1,5 +1,6 @@
 #include "ops/lib/call.h"
 
+#include "ops/lib/workspace.h"
 #include "serra/jit/control.h"
 
 #include <algorithm>
@@ -230,6 +231,9 @@ void Call::check_output(const Tensor& out, DType dtype, const Dims& shape,
 }
 
 Tensor Call::new_output(DType dtype, const Dims& shape) const {
+  if (Tensor supplied = mode_ == Mode::run ? Workspace::take(dtype, shape) : Tensor();
+      supplied.defined())
+    return supplied;
   if (mode_ == Mode::run && !is_precompiling())
     return Tensor::empty(stream_, dtype, shape);
   Device device = mode_ == Mode::infer ? inputs_.at(0).tensor.device() : stream_.device();

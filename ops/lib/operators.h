@@ -4,10 +4,12 @@
 
 #include "ops/lib/call.h"
 #include "serra/ops/conventions.h"
+#include "serra/ops/normalization.h"
 
 namespace serra::ops {
 
 Tensor matmul(Call& call, const Tensor& a, const Tensor& b, bool allow_tf32);
+Tensor group_norm(Call& call, const Tensor& x, i64 groups, const GroupNormOptions& options);
 
 Tensor jagged_dense_bmm(Call& call, const JaggedTensor& x, const Tensor& y, i64 bound, bool tf32);
 BinaryGradients jagged_dense_bmm_backward(Call& call, const Tensor& grad, const JaggedTensor& x,

@@ -3,8 +3,8 @@ serra_configure(serra_test_reference)
 target_link_libraries(serra_test_reference PUBLIC serra_test_devices)
 
 serra_add_test(ops DEVICES
-  SOURCES attention_test.cpp capture_test.cpp matmul_test.cpp offsets_test.cpp schedule_test.cpp
-    softmax_test.cpp tuning_test.cpp
+  SOURCES attention_test.cpp capture_test.cpp group_norm_test.cpp matmul_test.cpp offsets_test.cpp
+    schedule_test.cpp softmax_test.cpp tuning_test.cpp
   LIBRARIES serra_test_reference)
 serra_add_test(registry SOURCES registry_test.cpp LIBRARIES serra_test_devices)
 serra_add_test(jagged DEVICES

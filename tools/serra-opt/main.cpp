@@ -1,7 +1,7 @@
 // mlir-opt with Serra's dialects, passes and pipelines.
 
-#include "serra/jit/opt.h"
+#include "serra/graph/opt.h"
 
 int main(int argc, char** argv) {
-  return serra::opt_main(argc, argv);
+  return serra::graph::opt_main(argc, argv);
 }

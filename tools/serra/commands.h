@@ -1,14 +1,23 @@
 // The subcommands of `serra`. Each returns its exit status, and throws ArgumentError on bad input.
 #pragma once
 
+#include "serra/graph/compile.h"
 #include "tools/serra/case.h"
 
 namespace serra::cli {
 
 enum ExitStatus : int { success = 0, mismatch = 1, bad_input = 2, failure = 3 };
 
+struct ModelOptions {
+  std::filesystem::path inputs, weights;
+  bool as_written = false;
+  std::optional<graph::Strategy> strategy;
+};
+
 struct RunOptions {
+  /// Its path is that of a model if it ends in .mlir.
   CaseOptions input;
+  ModelOptions model;
   Device device;
   std::filesystem::path output;
   std::filesystem::path dump;

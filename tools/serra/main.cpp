@@ -21,9 +21,25 @@ void add_case_options(CLI::App& command, CaseOptions& options) {
       ->allow_extra_args(false);
 }
 
+void add_model_options(CLI::App& command, ModelOptions& options) {
+  static const std::map<std::string, graph::Strategy> strategies{{"max", graph::Strategy::max},
+                                                                 {"min", graph::Strategy::min},
+                                                                 {"hints", graph::Strategy::hints}};
+  command.get_option("case")->description("An operator's case, or a model in a .mlir file");
+  command.add_option("--inputs", options.inputs, "A model's inputs, as safetensors");
+  command.add_option("--weights", options.weights, "A model's constants, as safetensors");
+  command.add_flag("--no-optimize", options.as_written, "Run each op of a model as it is written");
+  command
+      .add_option_function<std::string>(
+          "--strategy", [&](const std::string& name) { options.strategy = strategies.at(name); },
+          "The dynamic sizes that a model's kernels are chosen for; by default max")
+      ->check(CLI::IsMember(strategies));
+}
+
 CLI::App& add_run(CLI::App& app, RunOptions& options, DeviceOptions& device) {
-  CLI::App& command = *app.add_subcommand("run", "Run an operator on a case");
+  CLI::App& command = *app.add_subcommand("run", "Run an operator on a case, or a model");
   add_case_options(command, options.input);
+  add_model_options(command, options.model);
   device.add_all(command);
   command.add_option("-o,--output", options.output, "Write the results as safetensors");
   command.add_flag("--check", options.check, "Compare with the case's expected tensors");

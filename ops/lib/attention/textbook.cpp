@@ -30,6 +30,7 @@ AttentionProblem make_problem(const SharedKernels& kernels, const JaggedTensor& 
       call.refuse("the {} heads of q are not a multiple of the {} of k", q.size(1), k.size(1));
     if (options.window && *options.window < 1)
       call.refuse("the window must be at least 1, got {}", *options.window);
+    call.check_bound(options.max_length.value_or(1));
     call.offsets({"q_offsets", queries.offsets}, q.size(0));
     call.offsets({"k_offsets", keys.offsets}, k.size(0));
     declare_extras(call, kernels->rule(), extras);
@@ -42,6 +43,7 @@ AttentionProblem make_problem(const SharedKernels& kernels, const JaggedTensor& 
         .scale = options.scale.value_or(1 / std::sqrt(std::max<i64>(q.size(2), 1))),
         .causal = options.causal,
         .allow_tf32 = options.allow_tf32};
+    launch.bound = options.max_length.value_or(launch.bound);
     // No distance reaches this, and positions can be added to it.
     if (options.window)
       launch.window = std::min(*options.window, i64(1) << 62);

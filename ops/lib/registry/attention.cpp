@@ -54,7 +54,8 @@ AttentionProblem textbook(const Arguments& in) {
                                    .scale = optional<double>(in["scale"]),
                                    .window = optional<i64>(in["window"]),
                                    .allow_tf32 = in.boolean("allow_tf32"),
-                                   .longest = optional<i64>(in["longest"])});
+                                   .longest = optional<i64>(in["longest"]),
+                                   .max_length = optional<i64>(in["max_length"])});
 }
 
 AttentionProblem basic(const Arguments& in) {
@@ -82,7 +83,7 @@ std::vector<Operator> attention_entries() {
   return {
       entry<textbook>("jagged_attention(Tensor q, Tensor k, Tensor v, Tensor q_offsets, "
                       "Tensor k_offsets, bool causal=False, float? scale=None, int? window=None, "
-                      "bool allow_tf32=False, int? longest=None) -> Tensor"),
+                      "bool allow_tf32=False, int? longest=None, int? max_length=None) -> Tensor"),
       entry<basic>("sll_jagged_flash_attention_basic(Tensor q_weights, Tensor k_weights, "
                    "Tensor v_weights, Tensor offsets, int max_seq_len, bool use_mask=False, "
                    "bool allow_tf32=True) -> Tensor"),

@@ -59,5 +59,7 @@ Operator entry(std::string_view schema, const std::vector<std::string>& differen
 
 /// The dense product, the SLL operators other than attention, and the conversions.
 std::vector<Operator> jagged_entries();
+/// Group normalisation.
+std::vector<Operator> dense_entries();
 
 } // namespace serra::ops

@@ -14,6 +14,7 @@ namespace {
 std::vector<Operator> all_entries() {
   std::vector<Operator> entries = ops::jagged_entries();
   std::ranges::move(ops::attention_entries(), std::back_inserter(entries));
+  std::ranges::move(ops::dense_entries(), std::back_inserter(entries));
   return entries;
 }
 

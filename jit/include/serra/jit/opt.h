@@ -1,11 +1,11 @@
-// The entry point of `serra-opt`.
+// The pass driver for kernels.
 #pragma once
 
 #include "serra/runtime/export.h"
 
 namespace serra {
 
-/// Runs MLIR's `mlir-opt` with Serra's dialects, passes and pipelines, and gives its exit status.
+/// Runs MLIR's `mlir-opt` with the tile dialect and its passes, and gives its exit status.
 /// Call it at most once in a process.
 SERRA_API int opt_main(int argc, char** argv);
 

@@ -19,6 +19,8 @@ struct AttentionOptions {
   /// About how many rows the longest segment has. It changes no result, but lets a GPU start the
   /// long segments of a skewed batch first.
   std::optional<i64> longest;
+  /// Cuts each segment of queries and of keys to this many rows, before any mask. At least 1.
+  std::optional<i64> max_length;
 };
 
 /// `softmax(scale Q Kᵀ) V` for each segment and head, with q of [Sq, Hq, D] and k and v of

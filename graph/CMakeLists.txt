@@ -1,0 +1,27 @@
+# Plans, their kernels and the executor need no LLVM, so they stay apart from the files that do.
+file(GLOB sources CONFIGURE_DEPENDS lib/core/*.cpp lib/kernels/*.cpp lib/plan/*.cpp)
+serra_add_component(graph_plan ${sources})
+target_link_libraries(serra_graph_plan PUBLIC serra_ops serra_jit)
+target_compile_options(serra_graph_plan PRIVATE $<$<CONFIG:Release>:-O1>)
+
+set(ops lib/ir/GraphOps.td)
+set(to serra/graph/Graph)
+serra_tablegen(generated ${ops} ${to}Dialect.h.inc -gen-dialect-decls)
+serra_tablegen(generated ${ops} ${to}Dialect.cpp.inc -gen-dialect-defs)
+serra_tablegen(generated ${ops} ${to}Enums.h.inc -gen-enum-decls)
+serra_tablegen(generated ${ops} ${to}Enums.cpp.inc -gen-enum-defs)
+serra_tablegen(generated ${ops} ${to}Attrs.h.inc -gen-attrdef-decls)
+serra_tablegen(generated ${ops} ${to}Attrs.cpp.inc -gen-attrdef-defs)
+serra_tablegen(generated ${ops} ${to}Types.h.inc -gen-typedef-decls)
+serra_tablegen(generated ${ops} ${to}Types.cpp.inc -gen-typedef-defs)
+serra_tablegen(generated ${ops} ${to}Ops.h.inc -gen-op-decls)
+serra_tablegen(generated ${ops} ${to}Ops.cpp.inc -gen-op-defs)
+serra_tablegen(generated lib/transforms/Passes.td serra/graph/Passes.h.inc
+  -gen-pass-decls -name Graph)
+add_custom_target(serra_graph_generated DEPENDS ${generated})
+
+file(GLOB sources CONFIGURE_DEPENDS lib/compile/*.cpp lib/ir/*.cpp lib/transforms/*.cpp)
+serra_add_component(graph ${sources})
+serra_use_mlir(serra_graph lib/ir/Graph.h)
+add_dependencies(serra_graph serra_graph_generated)
+target_link_libraries(serra_graph PRIVATE serra_graph_plan)

@@ -1,0 +1,99 @@
+// Runs the pipeline over a copy of a graph: for `optimize`, for `compile` and for `serra-opt`.
+
+#include "graph/lib/compile/lowering.h"
+#include "graph/lib/transforms/Passes.h"
+#include "jit/lib/opt.h"
+#include "runtime/lib/file.h"
+#include "serra/graph/opt.h"
+
+#include "mlir/Pass/PassInstrumentation.h"
+
+#include <fcntl.h>
+
+namespace serra::graph {
+namespace {
+
+using Files = std::vector<std::pair<std::string, std::string>>;
+
+void add_stage(Files& files, std::string_view stage, ir::ModelOp model) {
+  files.emplace_back(fmt::format("graph.{:02}-{}.mlir", files.size(), stage), text_of(model));
+}
+
+struct Observer : mlir::PassInstrumentation {
+  explicit Observer(Files& files) : files(files) {}
+
+  void runAfterPass(mlir::Pass* pass, mlir::Operation* op) override {
+    llvm::StringRef name = pass->getArgument();
+    name.consume_front("graph-");
+    add_stage(files, name, mlir::cast<ir::ModelOp>(op));
+  }
+
+  Files& files;
+};
+
+void write_files(const std::filesystem::path& directory, const Files& files) {
+  try {
+    std::filesystem::create_directories(directory);
+    for (const auto& [name, text] : files)
+      replace_file(AT_FDCWD, directory / name, std::array<std::string_view, 1>{text}, 0666,
+                   Flush::no);
+  } catch (const std::system_error& error) {
+    fail("cannot dump into {}: {}", directory.string(), error.code().message());
+  }
+}
+
+/// The caller holds the session's lock.
+mlir::OwningOpRef<ir::ModelOp> run_pipeline(const detail::Module& module, Device device,
+                                            const CompileOptions& options) {
+  mlir::OwningOpRef<ir::ModelOp> model = module.model().clone();
+  auto passes = mlir::PassManager::on<ir::ModelOp>(&module.session->context);
+  ir::buildPipeline(passes, !device.is_cpu(), options.optimize);
+  Files files;
+  if (!options.dump.empty()) {
+    add_stage(files, "input", *model);
+    passes.addInstrumentation(std::make_unique<Observer>(files));
+  }
+  const bool passed = mlir::succeeded(passes.run(*model));
+  if (!options.dump.empty()) {
+    files.emplace_back("graph.before.dot", graphviz_of(module.model()));
+    if (passed)
+      files.emplace_back("graph.after.dot", graphviz_of(*model));
+    write_files(options.dump, files);
+  }
+  if (!passed)
+    module.session->throw_errors();
+  return model;
+}
+
+} // namespace
+
+Graph optimize(const Graph& graph, Device device, const CompileOptions& options) {
+  const detail::Module& module = *detail::Access::module(graph);
+  const std::scoped_lock lock(module.session->mutex);
+  return detail::Access::graph(
+      std::make_shared<detail::Module>(module.session, run_pipeline(module, device, options)));
+}
+
+Model compile(const Graph& graph, Device device, const NamedTensors& weights,
+              const CompileOptions& options) {
+  const detail::Module& module = *detail::Access::module(graph);
+  const std::scoped_lock lock(module.session->mutex);
+  auto* dialect = module.session->context.getLoadedDialect<ir::GraphDialect>();
+  dialect->takeRewrites();
+  const mlir::OwningOpRef<ir::ModelOp> model = run_pipeline(module, device, options);
+  auto plan = std::make_shared<Plan>(lower(*model, device, weights, options.strategy));
+  for (const ExecutionItem& item : plan->report.items)
+    if (options.require_tuned && !item.tuned)
+      fail<CompileError>("{} has no tuning record for {}", item.op, item.key);
+  plan->report.rewrites = dialect->takeRewrites();
+  return Model(std::move(plan));
+}
+
+int opt_main(int argc, char** argv) {
+  mlir::DialectRegistry registry;
+  registry.insert<ir::GraphDialect>();
+  ir::registerPassesAndPipeline();
+  return jit::run_pass_driver(argc, argv, registry);
+}
+
+} // namespace serra::graph

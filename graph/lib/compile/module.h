@@ -1,0 +1,72 @@
+// The IR behind a Graph, and the boundary where MLIR's diagnostics become exceptions.
+#pragma once
+
+#include "graph/lib/ir/Graph.h"
+#include "serra/graph/graph.h"
+
+#include <set>
+
+namespace serra::graph {
+
+namespace ir = mlir::graph;
+
+/// "file:line".
+std::string line_of(mlir::Location location);
+
+/// A context, which a graph shares with those that are optimised from it.
+class Session {
+public:
+  Session();
+
+  /// Throws a CompileError with the first error since the last call.
+  [[noreturn]] void throw_errors();
+
+  mlir::MLIRContext context;
+  /// Held by whatever uses the context.
+  std::mutex mutex;
+
+private:
+  std::string error_;
+};
+
+class detail::Module {
+public:
+  Module(std::shared_ptr<Session> session, mlir::OwningOpRef<ir::ModelOp> model)
+      : session(std::move(session)), ranges(model->getDimensions()), model_(std::move(model)) {
+    for (mlir::Operation& op : *model_->getBody())
+      if (mlir::isa<ir::DimOp, ir::InputOp, ir::OutputOp>(op))
+        names.emplace(op.getName().getStringRef(),
+                      mlir::cast<mlir::StringAttr>(*op.getInherentAttr("name")).str());
+  }
+
+  ir::ModelOp model() const { return model_.get(); }
+
+  std::shared_ptr<Session> session;
+  Ranges ranges;
+  /// Of the dimensions, inputs and outputs, each with the name of its op.
+  std::set<std::pair<llvm::StringRef, std::string>> names;
+
+private:
+  mlir::OwningOpRef<ir::ModelOp> model_;
+};
+
+struct detail::Access {
+  static const std::shared_ptr<Module>& module(const Graph& graph) { return graph.module_; }
+  static const std::shared_ptr<Module>& module(const Value& value) { return value.module_; }
+  static Graph graph(std::shared_ptr<Module> module) { return Graph(std::move(module)); }
+
+  static mlir::Value unwrap(const Value& value) {
+    return mlir::Value::getFromOpaquePointer(value.value_);
+  }
+  static Value wrap(const std::shared_ptr<Module>& module, mlir::Value value) {
+    Value wrapped;
+    wrapped.module_ = module;
+    wrapped.value_ = value.getAsOpaquePointer();
+    return wrapped;
+  }
+};
+
+std::string text_of(ir::ModelOp model);
+std::string graphviz_of(ir::ModelOp model);
+
+} // namespace serra::graph

@@ -1,0 +1,25 @@
+// The symbolic result shapes of any operator of the registry.
+#pragma once
+
+#include "graph/lib/core/sizes.h"
+#include "serra/ops/registry.h"
+
+namespace serra::graph {
+
+struct Typed {
+  DType dtype;
+  Sizes shape;
+
+  bool operator==(const Typed&) const = default;
+};
+
+/// "f32[B, 64]".
+std::string to_string(const Typed& type);
+
+/// The types of the outputs. Where only the elements of offsets can tell how many rows output 0
+/// has, it gets `rows`. Throws ArgumentError if the operator would refuse the arguments.
+std::vector<Typed> infer_outputs(const Operator& op, const std::map<std::string, Typed>& tensors,
+                                 const std::map<std::string, Argument>& scalars,
+                                 const std::optional<Size>& rows);
+
+} // namespace serra::graph

@@ -1,0 +1,58 @@
+// Kernels that compute each element on its own: formulas, and the mask of a jagged tensor's rows.
+
+#include "graph/lib/kernels/tasks.h"
+#include "runtime/lib/fail.h"
+#include "serra/dsl/control.h"
+#include "serra/dsl/shape.h"
+
+namespace serra::graph {
+
+Launch generate(KernelWriter& writer, MapTask task) {
+  const int inputs = static_cast<int>(task.inputs.size());
+  std::vector<Array> arrays = std::move(task.inputs);
+  arrays.insert(arrays.end(), task.outputs.begin(), task.outputs.end());
+  for (Array& array : arrays)
+    array.layout = array.layout.broadcast(task.outputs[0].layout.shape);
+  collapse(arrays, 0, arrays[0].layout.rank());
+  for (Array& array : arrays)
+    while (array.layout.rank() < 2)
+      array.layout = array.layout.unsqueeze(0);
+
+  const Size rows = arrays[0].layout.shape.end()[-2], columns = arrays[0].layout.shape.back();
+  const Shape tile =
+      streaming_tile(writer.on_cpu(), writer.ranges().most(rows), writer.ranges().most(columns));
+  auto body = [=, formula = task.formula](const Frame& frame) {
+    const Tile column = program_id(0) * tile[1], row = program_id(1) * tile[0];
+    std::vector<DType> types;
+    std::vector<Tile> values;
+    for (int i = 0; i < inputs; ++i) {
+      types.push_back(frame[i].dtype);
+      values.push_back(frame.read(i, frame.matrix(i, program_id(2)), row, column, tile));
+    }
+    for (int i = inputs; const Tile& result : evaluate(formula, types, values))
+      store(frame.matrix(i++, program_id(2)), {row, column}, broadcast(result, tile));
+  };
+  return writer.write({.name = task.formula.is_identity() ? "copy" : "map",
+                       .details = to_string(task.formula),
+                       .arrays = arrays,
+                       .grid = {{{columns, tile[1]}, {rows, tile[0]}, matrices(arrays[0])}},
+                       .body = body});
+}
+
+Launch generate(KernelWriter& writer, const MaskTask& task) {
+  constexpr i64 height = 128;
+  auto body = [bound = task.max_length](const Frame& frame) {
+    const JaggedView mask(frame.view(1), frame.view(0));
+    const auto [segment, row] = mask.tile(program_id(0), height);
+    store(mask[segment.whole()], {row}, row + arange(height) < segment.clip(bound).rows());
+  };
+  // Rounded up, this is `jagged_grid`.
+  const Size rows = task.out.layout.shape[0] + task.offsets.layout.shape[0] * height - (height - 1);
+  return writer.write({.name = "row_mask",
+                       .details = fmt::format("{}", task.max_length),
+                       .arrays = {task.offsets, task.out},
+                       .grid = {{{rows, height}}},
+                       .body = body});
+}
+
+} // namespace serra::graph

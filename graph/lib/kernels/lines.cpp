@@ -1,0 +1,199 @@
+// Along each line of one axis: a reduction, a softmax, or a layer norm.
+//
+// A program takes a strip of neighbouring lines, and walks along them a tile at a time, so a line
+// may be of any length. Its tiles lie as the array does, whichever of their axes the lines follow.
+
+#include "graph/lib/kernels/tasks.h"
+#include "ops/lib/call.h"
+#include "serra/dsl/control.h"
+#include "serra/dsl/math.h"
+#include "serra/dsl/reduce.h"
+#include "serra/dsl/shape.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace serra::graph {
+namespace {
+
+using Kind = LineTask::Kind;
+
+/// The kernel's arrays are these, and then gamma and beta if there are any.
+enum : int { source, destination, first_factor };
+
+struct Tiling {
+  int axis; ///< Of a tile, that the lines run along.
+  Shape tile;
+  bool whole; ///< Whether one tile always covers a line.
+};
+
+class Strip {
+public:
+  Strip(const Frame& frame, const Tiling& tiling)
+      : frame_(frame), tiling_(tiling), axis_(tiling.axis),
+        first_(program_id(0) * tiling.tile[1 - axis_]), x_(frame.matrix(source, program_id(1))) {}
+
+  void reduce(Kind kind) const {
+    const DType dtype = is_floating(x_.dtype()) ? DType::f32 : x_.dtype();
+    const Literal most = Literal::infinity(dtype);
+    const Literal least = is_floating(dtype) ? -most : Literal::lowest(dtype);
+    const Literal neutral = kind == Kind::max ? least : kind == Kind::min ? most : Literal(0);
+    Tile result = start(neutral, dtype);
+    walk([&](const Tile& step) {
+      const Tile values = read(step, neutral);
+      if (kind == Kind::max)
+        result = maximum(result, max(values, axis_, keep_dims));
+      else if (kind == Kind::min)
+        result = minimum(result, min(values, axis_, keep_dims));
+      else
+        result += total(values);
+    });
+    write(scalar<i64>(0), kind == Kind::mean ? result / length() : result);
+  }
+
+  void softmax() const {
+    if (tiling_.whole) {
+      const Tile logits = read(scalar<i64>(0), -inf<f32>);
+      const Tile weights = exp(logits - max(logits, axis_, keep_dims));
+      return write(scalar<i64>(0), weights * (1 / total(weights)));
+    }
+    // A finite start keeps a tile of -inf logits from making -inf - -inf.
+    Tile peak = start(lowest<f32>), mass = start(0);
+    walk([&](const Tile& step) {
+      const Tile logits = read(step, -inf<f32>);
+      const Tile next = maximum(peak, max(logits, axis_, keep_dims));
+      mass = mass * exp(peak - next) + total(exp(logits - next));
+      peak = next;
+    });
+    const Tile scale = 1 / mass;
+    walk([&](const Tile& step) { write(step, exp(read(step) - peak) * scale); });
+  }
+
+  void layer_norm(const LineTask& task) const {
+    const Tile share = 1 / cast<f32>(length());
+    Tile mean = start(0), error = start(0), squares = start(0);
+    walk([&](const Tile& step) { mean += total(read(step)); });
+    mean *= share;
+    // The deviations' own mean is what rounding lost of a large one.
+    walk([&](const Tile& step) {
+      const Tile live = expand_dims(step + arange(tiling_.tile[axis_]) < length(), 1 - axis_);
+      const Tile apart = select(live, read(step) - mean, 0);
+      error += total(apart);
+      squares += total(apart * apart);
+    });
+    error *= share;
+    const Tile scale = rsqrt(maximum(squares * share - error * error, 0) + task.eps);
+    walk([&](const Tile& step) {
+      int next = first_factor;
+      auto factor = [&] {
+        const int array = next++;
+        const auto [row, column] = corner(step);
+        return frame_.read(array, frame_.matrix(array, program_id(1)), row, column, tiling_.tile);
+      };
+      Tile y = (read(step) - mean - error) * scale;
+      if (task.gamma)
+        y *= factor();
+      if (task.beta)
+        y += factor();
+      write(step, broadcast(evaluate(task.epilogue, x_.dtype(), y), tiling_.tile));
+    });
+  }
+
+private:
+  Tile length() const { return x_.size(axis_); }
+  Tile total(const Tile& values) const { return sum(values, axis_, keep_dims); }
+
+  /// One number for each line.
+  Tile start(const Literal& value, DType dtype = DType::f32) const {
+    Shape shape = tiling_.tile;
+    shape[axis_] = 1;
+    return full(shape, value, dtype);
+  }
+
+  void walk(const std::function<void(const Tile& step)>& visit) const {
+    if (tiling_.whole)
+      return visit(scalar<i64>(0));
+    for (Tile step : range(0, length(), tiling_.tile[axis_]))
+      visit(step);
+  }
+
+  std::pair<Tile, Tile> corner(const Tile& step) const {
+    return axis_ == 0 ? std::pair(step, first_) : std::pair(first_, step);
+  }
+
+  Tile read(const Tile& step, const Literal& fill = 0) const {
+    const auto [row, column] = corner(step);
+    const Tile values = load(x_, {row, column}, tiling_.tile, fill);
+    return is_floating(x_.dtype()) ? cast<f32>(values) : values;
+  }
+
+  void write(const Tile& step, const Tile& values) const {
+    const auto [row, column] = corner(step);
+    store(frame_.matrix(destination, program_id(1)), {row, column}, values);
+  }
+
+  const Frame& frame_;
+  const Tiling& tiling_;
+  int axis_;
+  Tile first_;
+  View x_;
+};
+
+/// As [..., lines, length].
+std::vector<Array> arrange(const LineTask& task) {
+  std::vector<Array> arrays{task.x, task.out};
+  for (const auto& factor : {task.gamma, task.beta})
+    if (factor)
+      arrays.push_back(
+          {factor->storage, factor->dtype, factor->layout.broadcast(task.x.layout.shape)});
+  const int rank = task.x.layout.rank();
+  std::vector<i64> order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  std::rotate(order.begin() + task.axis, order.begin() + task.axis + 1, order.end());
+  for (Array& array : arrays)
+    array.layout = array.layout.transpose(order).unsqueeze(0);
+  collapse(arrays, 0, rank);
+  return arrays;
+}
+
+} // namespace
+
+Launch generate(KernelWriter& writer, const LineTask& task) {
+  std::vector<Array> arrays = arrange(task);
+  const Layout x = arrays[source].layout;
+  const int rank = x.rank();
+  const Size &lines = x.shape[rank - 2], &length = x.shape[rank - 1];
+  const i64 most_lines = writer.ranges().most(lines), longest = writer.ranges().most(length);
+
+  const int elements = writer.on_cpu() ? 4096 : 2048;
+  Tiling tiling{x.strides[rank - 1] != 1 && x.strides[rank - 2] == 1 ? 0 : 1};
+  if (tiling.axis == 0) {
+    for (Array& array : arrays)
+      array.layout = array.layout.swap(rank - 2, rank - 1);
+    const int width = ops::tile_size(most_lines, 1, writer.on_cpu() ? 128 : 64);
+    tiling.tile = {ops::tile_size(longest, 1, elements / width), width};
+  } else {
+    const int width = ops::tile_size(longest, 1, writer.on_cpu() ? 256 : 1024);
+    tiling.tile = {ops::tile_size(most_lines, 1, elements / width), width};
+  }
+  tiling.whole = longest <= tiling.tile[tiling.axis];
+
+  constexpr std::array names{"sum", "mean", "max", "min", "softmax", "layer_norm"};
+  auto body = [task, tiling](const Frame& frame) {
+    const Strip strip(frame, tiling);
+    if (task.kind == Kind::softmax)
+      strip.softmax();
+    else if (task.kind == Kind::layer_norm)
+      strip.layer_norm(task);
+    else
+      strip.reduce(task.kind);
+  };
+  return writer.write({.name = names.at(static_cast<std::size_t>(task.kind)),
+                       .details = fmt::format("{} {} {} {}", tiling.axis, task.gamma.has_value(),
+                                              task.eps, to_string(task.epilogue)),
+                       .arrays = arrays,
+                       .grid = {{{lines, tiling.tile[1 - tiling.axis]}, matrices(arrays[source])}},
+                       .body = body});
+}
+
+} // namespace serra::graph

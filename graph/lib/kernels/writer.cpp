@@ -1,0 +1,197 @@
+#include "graph/lib/kernels/writer.h"
+
+#include "ops/lib/call.h"
+#include "serra/dsl/math.h"
+#include "serra/dsl/shape.h"
+
+#include <algorithm>
+#include <numbers>
+#include <utility>
+
+namespace serra::graph {
+namespace {
+
+Tile widened(const Tile& x) {
+  return is_floating(x.dtype()) ? cast<f32>(x) : x;
+}
+
+Tile apply(const Formula::Node& node, const Tile& a, const Tile& b, const Tile& c) {
+  // clang-format off
+  switch (node.function) {
+  case Function::cast: return cast(a, node.dtype);
+  case Function::select: return select(a, b, c);
+  case Function::add: return a + b;
+  case Function::sub: return a - b;
+  case Function::mul: return a * b;
+  case Function::div: return a / b;
+  case Function::min: return minimum(a, b);
+  case Function::max: return maximum(a, b);
+  case Function::neg: return -a;
+  case Function::abs: return abs(a);
+  case Function::relu: return select(a < 0, 0, a); // Unlike `maximum`, this keeps a NaN.
+  case Function::less: return a < b;
+  case Function::less_equal: return a <= b;
+  case Function::equal: return a == b;
+  case Function::logical_and: return a & b;
+  case Function::logical_or: return a | b;
+  case Function::logical_not: return !a;
+  case Function::exp: return exp(a);
+  case Function::log: return log(a);
+  case Function::sqrt: return sqrt(a);
+  case Function::rsqrt: return rsqrt(a);
+  case Function::sin: return sin(a);
+  case Function::cos: return cos(a);
+  case Function::tanh: return tanh(a);
+  case Function::erf: return erf(a);
+  case Function::sigmoid: return sigmoid(a);
+  case Function::gelu: return a * 0.5 * (1 + erf(a * (1 / std::numbers::sqrt2)));
+  case Function::swish: return a * sigmoid(a);
+  case Function::input: case Function::literal: break;
+  }
+  // clang-format on
+  fail<InternalError>("a formula applies an input or a literal");
+}
+
+} // namespace
+
+std::vector<Tile> evaluate(const Formula& formula, std::span<const DType> types,
+                           std::span<const Tile> inputs) {
+  const std::vector<DType> node_types = formula.node_types(types);
+  std::vector<Tile> values;
+  for (const Formula::Node& node : formula.nodes()) {
+    if (node.function == Function::input) {
+      values.push_back(inputs[node.position()]);
+      continue;
+    }
+    if (node.function == Function::literal) {
+      values.push_back(scalar<f32>(node.number));
+      continue;
+    }
+    // A literal takes the dtype of the other operands, not counting a condition.
+    DType dtype = DType::f32;
+    for (const int operand : std::span(node.operands).subspan(node.function == Function::select))
+      if (operand >= 0 && formula[operand].function != Function::literal)
+        dtype = node_types[operand];
+    auto operand = [&](int position) {
+      const int from = node.operands.at(position);
+      if (from >= 0 && formula[from].function == Function::literal && !is_floating(dtype))
+        return full({}, static_cast<i64>(formula[from].number), dtype);
+      return from < 0 ? Tile() : widened(values[from]);
+    };
+    values.push_back(apply(node, operand(0), operand(1), operand(2)));
+  }
+  std::vector<Tile> results;
+  for (const int result : formula.results())
+    results.push_back(values[result]);
+  return results;
+}
+
+Tile Frame::value(const Size& size) const {
+  Tile total = scalar<i64>(size.constant());
+  for (const Size::Term& term : size.terms()) {
+    Tile part = scalar<i64>(term.factor);
+    for (const std::string& name : term.names) {
+      const auto position = std::ranges::find(names_, name) - names_.begin();
+      part *= std::get<Tile>(traced_[arrays_.size() + position]);
+    }
+    total += part;
+  }
+  return total;
+}
+
+Pointer Frame::data(int array) const {
+  const auto& base = std::get<Pointer>(traced_[array]);
+  const Size& offset = arrays_[array].layout.offset;
+  return offset == 0 ? base : base + value(offset);
+}
+
+View Frame::view(int array) const {
+  const Layout& layout = arrays_[array].layout;
+  Index sizes, strides;
+  for (int axis = 0; axis < layout.rank(); ++axis) {
+    sizes.emplace_back(value(layout.shape[axis]));
+    strides.emplace_back(value(layout.strides[axis]));
+  }
+  return {data(array), sizes, strides};
+}
+
+View Frame::matrix(int array, const Tile& position) const {
+  return matrix_at(view(array), position);
+}
+
+View matrix_at(const View& view, const Tile& position) {
+  // The position exists, so unlike `View::select` this leaves the sizes as constants.
+  Pointer data = view.data();
+  Tile rest = position;
+  for (int axis = view.rank() - 3; axis >= 0; --axis) {
+    data += (axis == 0 ? rest : rest % view.size(axis)) * view.stride(axis);
+    rest /= view.size(axis);
+  }
+  return {data, {view.size(-2), view.size(-1)}, {view.stride(-2), view.stride(-1)}};
+}
+
+Tile Frame::read(int array, const View& matrix, const Tile& row, const Tile& column,
+                 const Shape& tile) const {
+  const Sizes& strides = arrays_[array].layout.strides;
+  const bool one_row = strides.end()[-2] == 0, one_column = strides.back() == 0;
+  return load(matrix, {one_row ? Operand(0) : row, one_column ? Operand(0) : column},
+              {one_row ? 1 : tile[0], one_column ? 1 : tile[1]});
+}
+
+Launch KernelWriter::write(KernelSketch sketch) {
+  std::vector<Launch::Address> pointers;
+  std::vector<Parameter> parameters;
+  std::vector<std::string> names;
+  for (Array& array : sketch.arrays) {
+    // An offset that the pointer can carry lets more arrays share the kernel.
+    Layout& layout = array.layout;
+    const bool carried = layout.offset.is_static() && !plan_.storages[array.storage].is_external();
+    const i64 offset = carried ? std::exchange(layout.offset, 0).constant() : 0;
+    pointers.push_back({array.storage, array.dtype, offset * size_of(array.dtype)});
+    parameters.push_back({Parameter::Kind::pointer, array.dtype});
+    collect_names(layout, names);
+  }
+  for (const Size& size : sketch.sizes)
+    collect_names(size, names);
+  std::vector<int> dimensions;
+  for (const std::string& name : names) {
+    dimensions.push_back(ranges_.find(name).value());
+    parameters.push_back({Parameter::Kind::scalar, DType::i64});
+  }
+
+  const std::string key = fmt::format("{} {} {} {}", sketch.name, sketch.details,
+                                      describe(sketch.arrays), to_string(sketch.sizes));
+  auto body = [arrays = std::move(sketch.arrays), names,
+               trace = std::move(sketch.body)](const std::vector<TracedArgument>& traced) {
+    trace(Frame(arrays, names, traced));
+  };
+  const auto [entry, added] = kernels_.try_emplace(key, sketch.name, parameters, std::move(body));
+  return {entry->second, sketch.options, sketch.grid, std::move(pointers), std::move(dimensions)};
+}
+
+std::string describe(std::span<const Array> arrays) {
+  std::string text;
+  for (const auto& [storage, dtype, layout] : arrays)
+    text += fmt::format("{}{}{}+{};", to_string(dtype), to_string(layout.shape),
+                        to_string(layout.strides), to_string(layout.offset));
+  return text;
+}
+
+void collapse(std::span<Array> arrays, int first, int last) {
+  std::vector<Layout*> layouts;
+  for (Array& array : arrays)
+    layouts.push_back(&array.layout);
+  collapse(layouts, first, last);
+}
+
+Extent matrices(const Array& array) {
+  return {product(std::span(array.layout.shape).first(array.layout.rank() - 2))};
+}
+
+Shape streaming_tile(bool on_cpu, i64 rows, i64 columns) {
+  const int elements = on_cpu ? 8192 : 1024;
+  const int width = ops::tile_size(columns, 1, elements);
+  return {ops::tile_size(rows, 1, elements / width), width};
+}
+
+} // namespace serra::graph

@@ -1,0 +1,97 @@
+// Makes kernels in the DSL for arrays whose layouts are known when a graph is compiled.
+//
+// Static sizes and strides become constants of the code, and dynamic ones are computed from the
+// dimensions. So a kernel takes only one pointer for each array, and no run can need another
+// variant of it.
+#pragma once
+
+#include "graph/lib/core/formula.h"
+#include "graph/lib/plan/plan.h"
+
+#include <unordered_map>
+
+namespace serra::graph {
+
+/// The bytes of a generated kernel's parameters, on a GPU.
+constexpr i64 parameter_bytes(i64 pointers, i64 dimensions) {
+  return (pointers + dimensions) * static_cast<i64>(sizeof(std::uint64_t));
+}
+
+/// What the body of a generated kernel sees. Its arrays are numbered as they were given.
+class Frame {
+public:
+  Frame(std::span<const Array> arrays, std::span<const std::string> names,
+        std::span<const TracedArgument> traced)
+      : arrays_(arrays), names_(names), traced_(traced) {}
+
+  const Array& operator[](int array) const { return arrays_[array]; }
+  /// An i64 scalar.
+  Tile value(const Size& size) const;
+  /// The first element.
+  Pointer data(int array) const;
+  View view(int array) const;
+  /// The last two axes, at a row-major position among the others.
+  View matrix(int array, const Tile& position) const;
+  /// A tile of that matrix, which has size 1 along an axis where the array only repeats.
+  Tile read(int array, const View& matrix, const Tile& row, const Tile& column,
+            const Shape& tile) const;
+
+private:
+  std::span<const Array> arrays_;
+  std::span<const std::string> names_;
+  std::span<const TracedArgument> traced_;
+};
+
+/// As Frame::matrix, of any view.
+View matrix_at(const View& view, const Tile& position);
+
+/// The results of a formula on tiles whose values have these dtypes. Floats may be held in f32.
+std::vector<Tile> evaluate(const Formula& formula, std::span<const DType> types,
+                           std::span<const Tile> inputs);
+inline Tile evaluate(const Formula& formula, DType type, const Tile& input) {
+  return evaluate(formula, std::array{type}, std::array{input}).front();
+}
+
+struct KernelSketch {
+  std::string name;
+  /// Everything but the arrays that the body's code depends on.
+  std::string details;
+  std::vector<Array> arrays;
+  std::array<Extent, 3> grid;
+  LaunchOptions options;
+  std::function<void(const Frame&)> body;
+  /// Any that the body evaluates besides those of the arrays.
+  Sizes sizes = {};
+};
+
+/// Sketches that would give the same code share one kernel.
+class KernelWriter {
+public:
+  /// The plan's device and dimensions must be final; it may still gain storages.
+  explicit KernelWriter(const Plan& plan) : plan_(plan), ranges_(plan.dimensions) {}
+
+  Device device() const { return plan_.device; }
+  bool on_cpu() const { return plan_.device.is_cpu(); }
+  const Ranges& ranges() const { return ranges_; }
+
+  Launch write(KernelSketch sketch);
+
+private:
+  const Plan& plan_;
+  Ranges ranges_;
+  std::unordered_map<std::string, Kernel> kernels_;
+};
+
+/// The dtypes and layouts, as text.
+std::string describe(std::span<const Array> arrays);
+
+/// Collapses the arrays' axes from `first` to before `last` together.
+void collapse(std::span<Array> arrays, int first, int last);
+
+/// The grid axis that counts the matrices of an array.
+Extent matrices(const Array& array);
+
+/// Of rank 2, for a kernel that passes once over an array of at most these sizes.
+Shape streaming_tile(bool on_cpu, i64 rows, i64 columns);
+
+} // namespace serra::graph

@@ -1,0 +1,183 @@
+#include "graph/lib/plan/builder.h"
+
+#include "graph/lib/plan/profiler.h"
+#include "graph/lib/plan/ready.h"
+#include "runtime/lib/fail.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace serra::graph {
+namespace {
+
+Typed type_of(const Array& array) {
+  return {array.dtype, array.layout.shape};
+}
+
+/// Strides along an axis of size 1 mean nothing.
+bool same_place(const Array& a, const Array& b) {
+  bool same = a.storage == b.storage && a.layout.offset == b.layout.offset;
+  for (int axis = 0; same && axis < a.layout.rank(); ++axis)
+    same = a.layout.shape[axis] == 1 || a.layout.strides[axis] == b.layout.strides[axis];
+  return same;
+}
+
+} // namespace
+
+PlanBuilder::PlanBuilder(Device device, std::vector<Dimension> dimensions,
+                         std::optional<Strategy> strategy)
+    : plan_{device, std::move(dimensions)}, strategy_(strategy), writer_(plan_) {}
+
+bool PlanBuilder::find_source(std::span<const Typed> inputs) {
+  const std::vector names{plan_.dimensions.at(plan_.sources.size()).name};
+  for (int input = 0; input < std::ssize(inputs); ++input)
+    for (int axis = 0; const Size& size : inputs[input].shape) {
+      if (size.terms().size() == 1 && size.terms()[0].names == names) {
+        plan_.sources.push_back({input, axis});
+        return true;
+      }
+      ++axis;
+    }
+  return false;
+}
+
+int PlanBuilder::add_storage(Storage storage) {
+  plan_.storages.push_back(storage);
+  return static_cast<int>(plan_.storages.size()) - 1;
+}
+
+Array PlanBuilder::add_input(Port port) {
+  const int storage = add_storage({Storage::Kind::input, std::ssize(plan_.inputs)});
+  const Typed& type = plan_.inputs.emplace_back(std::move(port)).type;
+  return {storage, type.dtype, Layout::row_major(type.shape)};
+}
+
+Array PlanBuilder::add_output(Port port) {
+  const int storage = add_storage({Storage::Kind::output, std::ssize(plan_.outputs)});
+  const Typed& type = plan_.outputs.emplace_back(std::move(port)).type;
+  return {storage, type.dtype, Layout::row_major(type.shape)};
+}
+
+Array PlanBuilder::add_constant(const Tensor& tensor) {
+  const int storage = add_storage({Storage::Kind::constant, std::ssize(plan_.constants)});
+  const Stream stream(plan_.device);
+  tensor.device().synchronize();
+  const Tensor& own =
+      plan_.constants.emplace_back(Tensor::empty(stream, tensor.dtype(), tensor.shape()));
+  serra::copy(plan_.device.is_cpu() ? Stream(tensor.device()) : stream, own, tensor);
+  return {storage, own.dtype(), Layout::row_major(Sizes(own.shape().begin(), own.shape().end()))};
+}
+
+Array PlanBuilder::add_fill(const Typed& type, double value) {
+  const Array one = add_constant(Tensor::full(Device::cpu(), type.dtype, {}, value));
+  return one.with(one.layout.broadcast(type.shape));
+}
+
+Array PlanBuilder::add_temporary(const Typed& type) {
+  const i64 bytes = writer_.ranges().most(product(type.shape)) * size_of(type.dtype);
+  return {add_storage({Storage::Kind::arena, 0, bytes}), type.dtype, Layout::row_major(type.shape)};
+}
+
+void PlanBuilder::add_step(Launch launch) {
+  plan_.steps.push_back({label_, {{{}, {std::move(launch)}}}});
+}
+
+void PlanBuilder::add(MapTask task) {
+  if (!task.outputs[0].layout.is_empty())
+    add_step(generate(writer_, std::move(task)));
+}
+
+void PlanBuilder::add(const LineTask& task) {
+  if (!task.out.layout.is_empty())
+    add_step(generate(writer_, task));
+}
+
+void PlanBuilder::add(const MaskTask& task) {
+  if (!task.out.layout.is_empty())
+    add_step(generate(writer_, task));
+}
+
+void PlanBuilder::add(const PiecesTask& task) {
+  PiecesTask needed{task.direction, task.whole, {}, {}, task.axis, task.epilogue};
+  Array window = task.whole;
+  for (std::size_t i = 0; const Array& piece : task.pieces) {
+    const Size& start = task.starts[i++];
+    const Array own = task.whole.window(task.axis, start, piece.layout.shape[task.axis]);
+    if (piece.layout.is_empty() || same_place(piece, own))
+      continue;
+    needed.pieces.push_back(piece);
+    needed.starts.push_back(start);
+    window = own;
+  }
+  if (needed.pieces.size() > 1)
+    add_step(generate(writer_, needed));
+  else if (!needed.pieces.empty() && task.direction == PiecesTask::Direction::concat)
+    add(MapTask{task.epilogue, needed.pieces, {window}});
+  else if (!needed.pieces.empty())
+    copy(window, needed.pieces[0]);
+}
+
+void PlanBuilder::add(const Tunable& task) {
+  if (task.output.layout.is_empty())
+    return;
+  Step step{label_, {}, {}, add_storage({Storage::Kind::arena})};
+  for (const Region& region : regions(task, plan_.dimensions, strategy_.value_or(Strategy::max))) {
+    std::vector<Candidate> candidates = task.candidates(writer_, region.at, *step.workspace);
+    const Verdict verdict =
+        strategy_ ? choose(plan_.device, task, region, candidates, *step.workspace) : Verdict();
+    Candidate& chosen = candidates[verdict.candidate];
+    i64& workspace = plan_.storages[*step.workspace].bytes;
+    workspace = std::max(workspace, chosen.workspace_bytes);
+    plan_.report.items.push_back({label_, to_string(region.key), to_string(region.condition),
+                                  chosen.name, chosen.workspace_bytes, verdict.tuned});
+    step.choices.push_back({region.condition, std::move(chosen.launches)});
+  }
+  plan_.steps.push_back(std::move(step));
+}
+
+void PlanBuilder::add(OperatorCall call) {
+  const std::vector<Array> homes = call.outputs;
+  i64 workspace = 0;
+  try {
+    workspace = ready(plan_, call);
+  } catch (const ArgumentError&) {
+    for (auto& [name, array] : call.tensors)
+      if (!array.layout.is_contiguous()) {
+        const Array strided = std::exchange(array, add_temporary(type_of(array)));
+        copy(strided, array);
+      }
+    for (Array& array : call.outputs)
+      if (!array.layout.is_contiguous())
+        array = add_temporary(type_of(array));
+    try {
+      workspace = ready(plan_, call);
+    } catch (const ArgumentError& error) {
+      fail<CompileError>("{}: {}", label_, error.what());
+    }
+  }
+  plan_.steps.push_back({label_, {}, call, add_storage({Storage::Kind::arena, 0, workspace})});
+  for (std::size_t i = 0; i < homes.size(); ++i)
+    copy(call.outputs[i], homes[i]);
+}
+
+void PlanBuilder::copy(const Array& from, const Array& to) {
+  if (!same_place(from, to))
+    add(MapTask{{}, {from}, {to}});
+}
+
+Plan PlanBuilder::finish() {
+  plan_arena(plan_);
+  std::vector<const Launch*> launches;
+  for (const Step& step : plan_.steps) {
+    plan_.report.launches += step.call ? 1 : static_cast<int>(step.choices.back().launches.size());
+    for (const Choice& choice : step.choices)
+      for (const Launch& launch : choice.launches)
+        launches.push_back(&launch);
+  }
+  ready(plan_.device, launches);
+  // The constants were written on the default stream, which no other waits for.
+  Stream(plan_.device).synchronize();
+  return std::move(plan_);
+}
+
+} // namespace serra::graph

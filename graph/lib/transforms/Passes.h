@@ -1,0 +1,64 @@
+// Declares the passes over graphs, the pipeline that orders them, and how they hold their patterns.
+#pragma once
+
+#include "graph/lib/ir/Graph.h"
+
+namespace mlir::graph {
+
+#define GEN_PASS_DECL
+#include "serra/graph/Passes.h.inc"
+
+/// Without `optimize`, only what a launch needs: the result is the oracle for every rewrite.
+void buildPipeline(OpPassManager& model, bool forGpu, bool optimize);
+/// Makes every pass and the pipeline known by name.
+void registerPassesAndPipeline();
+
+/// The rewrite patterns of one pass. Each has a name, under which the dialect counts its rewrites.
+class Rules {
+public:
+  using Rewrite = std::function<LogicalResult(Operation*, PatternRewriter&)>;
+
+  explicit Rules(ModelOp model) : model(model), patterns(model.getContext()) {}
+
+  /// `rewrite` takes an op of any of these types, and a rewriter.
+  template <class... Ops, class Function>
+  Rules& add(StringRef name, Function rewrite) {
+    (add(name, Ops::getOperationName(),
+         [=](Operation* op, PatternRewriter& rewriter) {
+           return rewrite(cast<Ops>(op), rewriter);
+         }),
+     ...);
+    return *this;
+  }
+  /// For ops of every type.
+  Rules& addForAll(StringRef name, Rewrite rewrite) { return add(name, "", std::move(rewrite)); }
+
+  /// Rewrites until no rule applies, dropping dead ops on the way.
+  void apply();
+
+private:
+  Rules& add(StringRef name, StringRef root, Rewrite rewrite);
+
+  ModelOp model;
+  RewritePatternSet patterns;
+};
+
+/// Whether every use of the value is by this one op.
+inline bool feedsOnly(Value value, Operation* user) {
+  return llvm::all_of(value.getUsers(), [&](Operation* other) { return other == user; });
+}
+
+/// The value itself if it has that shape.
+Value reshaped(OpBuilder& builder, Location location, Value value, const Sizes& shape);
+/// A formula of one result.
+Value mapped(OpBuilder& builder, Location location, const Formula& formula, ValueRange inputs);
+/// Gives a changed op the result types that it now infers.
+void refreshTypes(Operation* op);
+/// `outer` on the result of `inner`; both have one input and one result.
+Formula compose(const Formula& outer, const Formula& inner);
+/// Whether it has one input and one result.
+inline bool isUnary(MapOp map) {
+  return map && map.getInputs().size() == 1 && map.getNumResults() == 1;
+}
+
+} // namespace mlir::graph

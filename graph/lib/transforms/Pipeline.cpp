@@ -1,0 +1,137 @@
+// The order of the passes with its reasons, and the driver of their patterns.
+
+#include "graph/lib/transforms/Passes.h"
+
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+#include "mlir/Transforms/Passes.h"
+
+namespace mlir::graph {
+namespace {
+
+#define GEN_PASS_REGISTRATION
+#include "serra/graph/Passes.h.inc"
+
+struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
+  Option<bool> gpu{*this, "gpu", llvm::cl::desc("Whether the target is a GPU or a CPU"),
+                   llvm::cl::init(true)};
+  Option<bool> optimize{*this, "optimize", llvm::cl::desc("If false, only legalise"),
+                        llvm::cl::init(true)};
+};
+
+struct Rule : RewritePattern {
+  using AnyOp = MatchAnyOpTypeTag;
+
+  template <class Root>
+  Rule(MLIRContext* context, Root root, StringRef name, Rules::Rewrite rewrite)
+      : RewritePattern(root, 1, context), rewrite(std::move(rewrite)),
+        dialect(context->getLoadedDialect<GraphDialect>()) {
+    setDebugName(name);
+    dialect->countRewrites(name, 0);
+  }
+
+  LogicalResult matchAndRewrite(Operation* op, PatternRewriter& rewriter) const override {
+    if (failed(rewrite(op, rewriter)))
+      return failure();
+    dialect->countRewrites(getDebugName(), 1);
+    return success();
+  }
+
+  Rules::Rewrite rewrite;
+  GraphDialect* dialect;
+};
+
+} // namespace
+
+void buildPipeline(OpPassManager& model, bool forGpu, bool optimize) {
+  if (optimize) {
+    // The jagged rewrites look for the same offsets, so equal values must be one value by then.
+    model.addPass(createSimplify());
+    model.addPass(createCSEPass());
+    model.addPass(createEliminatePadding());
+    model.addPass(createFuseAttention());
+    model.addPass(createCSEPass());
+    model.addPass(createSimplify());
+    // Before fusion could bury work on constants in a kernel that runs every time.
+    model.addPass(createFoldConstants());
+    // An epilogue has one result, so formulas gain more only once epilogues have been taken.
+    model.addPass(createFuseElementwise({/*shared=*/false}));
+    model.addPass(createFuseEpilogues());
+    model.addPass(createFuseElementwise());
+    model.addPass(createCSEPass());
+    // After epilogues, which it stacks too, and before padding, which then happens once.
+    model.addPass(createFuseParallelGemms());
+    if (forGpu) {
+      // The kernels take any alignment, so here a dynamic length is only slower.
+      ApplyPaddingOptions padding;
+      padding.strict = false;
+      model.addPass(createApplyPadding(padding));
+    }
+    // Padding merges with the concats before it, and padded or stacked weights become constants.
+    model.addPass(createSimplify());
+    model.addPass(createFoldConstants({/*packWeights=*/!forGpu}));
+    // Views first: they produce nothing, so a concat must copy them.
+    model.addPass(createReadThroughViews());
+    model.addPass(createWriteInPlace());
+  }
+  // Last, when it is known how many inputs each concat still copies.
+  SplitLargeConcatOptions parameters;
+  if (!forGpu) {
+    // A CPU takes any number, but the time to compile a kernel grows with their square.
+    parameters.limit = 1024;
+    parameters.fixedBytes = 0;
+  }
+  model.addPass(createSplitLargeConcat(parameters));
+}
+
+void registerPassesAndPipeline() {
+  registerGraphPasses();
+  PassPipelineRegistration<PipelineOptions>(
+      "graph-pipeline", "Optimise a model", [](OpPassManager& pm, const PipelineOptions& options) {
+        bool isModel = pm.getOpName() == ModelOp::getOperationName();
+        buildPipeline(isModel ? pm : pm.nest<ModelOp>(), options.gpu, options.optimize);
+      });
+}
+
+Rules& Rules::add(StringRef name, StringRef root, Rewrite rewrite) {
+  MLIRContext* context = model.getContext();
+  if (root.empty())
+    patterns.add(std::make_unique<Rule>(context, Rule::AnyOp(), name, rewrite));
+  else
+    patterns.add(std::make_unique<Rule>(context, root, name, rewrite));
+  return *this;
+}
+
+void Rules::apply() {
+  GreedyRewriteConfig config;
+  config.setUseTopDownTraversal().enableFolding(false).enableConstantCSE(false);
+  config.setRegionSimplificationLevel(GreedySimplifyRegionLevel::Disabled);
+  // The IR is valid after every rewrite, so stopping short of a fixed point loses only speed.
+  (void)applyPatternsGreedily(model, std::move(patterns), config);
+}
+
+Value reshaped(OpBuilder& builder, Location location, Value value, const Sizes& shape) {
+  if (shapeOf(value) == shape)
+    return value;
+  return ReshapeOp::create(builder, location, typeOf(value).withShape(shape), value);
+}
+
+Value mapped(OpBuilder& builder, Location location, const Formula& formula, ValueRange inputs) {
+  return MapOp::create(builder, location, FormulaAttr::get(builder.getContext(), formula), inputs)
+      .getResult(0);
+}
+
+void refreshTypes(Operation* op) {
+  SmallVector<Type> types;
+  (void)cast<InferTypeOpInterface>(op).inferReturnTypes(
+      op->getContext(), op->getLoc(), op->getOperands(), op->getRawDictionaryAttrs(),
+      op->getPropertiesStorage(), op->getRegions(), types);
+  for (auto [result, type] : llvm::zip(op->getResults(), types))
+    result.setType(type);
+}
+
+Formula compose(const Formula& outer, const Formula& inner) {
+  Formula::Builder builder;
+  return builder.finish(builder.splice(outer, builder.splice(inner, std::array{builder.input(0)})));
+}
+
+} // namespace mlir::graph
