@@ -10,6 +10,23 @@ namespace serra {
 
 using namespace detail;
 
+namespace {
+
+struct Rows {
+  Tile begin, count, whole;
+};
+
+/// Of segment `index`, whose offsets are `first` and `next`. Past the last offset `next` is 0, so
+/// only a negative number needs a check of its own.
+Rows rows_between(const JaggedView& x, const Tile& index, const Tile& first, const Tile& next) {
+  Tile total = x.values().rows();
+  Tile begin = clamp(first, 0, total);
+  Tile count = select(index >= 0, clamp(next, begin, total) - begin, 0);
+  return {begin, count, select(index == x.batch(), total - begin, count)};
+}
+
+} // namespace
+
 Segment Segment::clip(const Operand& bound) const {
   At at(bound);
   Segment clipped = *this;
@@ -43,15 +60,11 @@ Segment JaggedView::locate(const Operand& b) const {
   Segment segment;
   segment.index_ = at->tile(to_index(*at, b, "a segment's number"));
   const Tile& index = segment.index_;
-  Tile total = values_.rows();
   Tile first = cast<i64>(load(offsets_, {index}));
-  Tile next = cast<i64>(load(offsets_, {index + 1}));
-  segment.begin_ = clamp(first, 0, total);
-  Tile length = clamp(next, segment.begin_, total) - segment.begin_;
-  // Past the last offset `next` reads as 0, so only a negative number needs a check of its own.
-  segment.rows_ = select(index >= 0, length, 0);
-  Tile is_tail = index == batch();
-  segment.whole_rows_ = select(is_tail, total - segment.begin_, segment.rows_);
+  Rows rows = rows_between(*this, index, first, cast<i64>(load(offsets_, {index + 1})));
+  segment.begin_ = rows.begin;
+  segment.rows_ = rows.count;
+  segment.whole_rows_ = rows.whole;
   return segment;
 }
 
@@ -70,16 +83,26 @@ JaggedTile JaggedView::tile(const Operand& program, i64 height) const {
   Tile p = at->tile(to_index(*at, program, "a program's number"));
   Tile low = scalar<i64>(0);
   Tile high = batch();
+  // The search reads offsets[low] and offsets[high + 1] on its way, unless that end never moves.
+  Tile first = scalar<i64>(0), next = scalar<i64>(0);
   auto halve = [&] {
     Tile middle = (low + high + 1) >> 1;
     Tile offset = cast<i64>(load(offsets_, {middle}));
     Tile starts_by_now = first_program(offset, middle) <= p;
     low = select(starts_by_now, middle, low);
     high = select(starts_by_now, high, middle - 1);
+    first = select(starts_by_now, offset, first);
+    next = select(starts_by_now, next, offset);
   };
   while_([&] { return low < high; }, halve);
 
-  Segment segment = locate(low);
+  if_(low == 0, [&] { first = cast<i64>(load(offsets_, {0})); });
+  Rows rows = rows_between(*this, low, first, next);
+  Segment segment;
+  segment.index_ = low;
+  segment.begin_ = rows.begin;
+  segment.rows_ = rows.count;
+  segment.whole_rows_ = rows.whole;
   Tile number = p - first_program(segment.begin(), low);
   // The clamp tells the compiler what the grid's limit and the exit make sure of.
   Tile row = clamp(number, 0, highest<i32>) * height;
@@ -109,7 +132,11 @@ JaggedTile JaggedView::tile(const Operand& program, i64 height, const View& sche
     offsets = listed;
   });
   JaggedTile turn = JaggedView(values_, offsets).tile(program, height);
-  return {locate(turn.segment.index(), schedule), turn.row};
+  if_(schedule.rows() > 0, [&] {
+    const Segment listed = locate(turn.segment.index(), schedule);
+    turn.segment = listed;
+  });
+  return turn;
 }
 
 } // namespace serra

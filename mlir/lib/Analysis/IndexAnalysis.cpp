@@ -40,6 +40,8 @@ unsigned activeBits(Value index, unsigned depth) {
     return std::min(high, kSignBit);
   if (isa<arith::MinSIOp>(op) && high < kUnknown)
     return low;
+  if (auto sum = dyn_cast<arith::AddIOp>(op); sum && sum.hasNoSignedWrap() && high < kUnknown)
+    return std::min(high + 1, kSignBit);
   // A sum or a product that may wrap around reaches the sign bit.
   return std::min(isa<arith::AddIOp>(op)   ? high + 1
                   : isa<arith::MulIOp>(op) ? low + high

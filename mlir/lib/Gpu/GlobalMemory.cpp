@@ -99,6 +99,13 @@ Values moveRun(Emitter& b, Value address, ValueRange elements, ValueRange predic
   return b.branch(all, [&] { return move(Packet(b, elements), address, all); }, oneByOne);
 }
 
+/// An i64 clamped to 0 ... `most`, as an i32. The machine has no 64-bit minimum.
+Value clampNarrow(Emitter& b, Value wide, int64_t most) {
+  Value high = b.resize(b.shiftRight(wide, 32), b.getI32Type());
+  Value low = b.createOrFold<arith::MinUIOp>(b.resize(wide, b.getI32Type()), b.i32(most));
+  return b.select(b.isZero(high), low, b.select(b.less(high, b.i32(0)), b.i32(0), b.i32(most)));
+}
+
 Values pick(ArrayRef<Value> slots, ArrayRef<unsigned> run) {
   return llvm::map_to_vector<4>(run, [&](unsigned slot) { return slots[slot]; });
 }
@@ -133,9 +140,7 @@ public:
       Value start = lowering.scalar(op.getIndex()[axis]);
       Value own = emitLinearMap(b, layout.slice(axisMask(type.getShape(), axis)).threads(),
                                 lowering.thread);
-      auto relative = [&](Value bound) {
-        return b.resize(b.clamp(b.sub(bound, start), 0, size), b.getI32Type());
-      };
+      auto relative = [&](Value bound) { return clampNarrow(b, b.sub(bound, start), size); };
       Axis& added = axes.emplace_back(Axis{lowering.scalar(op.getStrides()[axis])});
       if (!isNonNegative(op.getIndex()[axis])) {
         added.low = b.sub(relative(b.i64(0)), own);
@@ -151,9 +156,7 @@ public:
     }
     if (auto known = op->getAttrOfType<BoolAttr>(kWholeAttr))
       whole = b.boolean(known.getValue());
-    // Otherwise LLVM would give each row a pointer of its own to carry round the loop.
-    if (op->getParentOfType<scf::ForOp>())
-      first = emitAsm(b, "mov.b64 $0, $1;", "=l,l", first.getType(), first).front();
+    isInLoop = op->getParentOfType<scf::ForOp>();
     wholeRuns = !inner().high ||
                 lowering.indices.isMultiple(op.getShape()[innerAxis(type.getShape())], length);
   }
@@ -175,7 +178,9 @@ public:
 
   /// Steps from the last address, so that all rows share one multiple of their stride.
   Value address(unsigned index) {
-    latest = latest ? latest : first;
+    // Without the move, LLVM would give each row a pointer of its own to carry round the loop.
+    if (!latest)
+      latest = isInLoop ? emitAsm(b, "mov.b64 $0, $1;", "=l,l", first.getType(), first)[0] : first;
     int64_t fixed = 0;
     for (auto [number, axis] : llvm::enumerate(axes)) {
       int64_t position = coordinate(index, number);
@@ -241,6 +246,7 @@ private:
   Value active;
   Value whole; ///< Whether all of the tile is inside.
   SmallVector<Axis, 2> axes;
+  bool isInLoop;
   bool wholeRuns; ///< Whether the array's end never falls within a run.
 };
 
@@ -267,20 +273,54 @@ void ThreadLowering::lowerStore(StoreOp op) {
   });
 }
 
+ThreadLowering::CopyAddresses ThreadLowering::addressesOf(AsyncCopyOp op) {
+  Window window(*this, op, b.boolean(true));
+  SharedAddresses shared(*this, op.getBuffer(), op.getStage(), window.layout.threads());
+  CopyAddresses addresses;
+  forEachRun(window.layout, window.length, [&](unsigned index, ArrayRef<unsigned>) {
+    Value to = shared.at(index);
+    addresses[index] = {to, window.address(index)};
+  });
+  return addresses;
+}
+
+/// The two sides of a branch made by `tile-skip-bounds` differ only in their bounds.
+void ThreadLowering::enterControlFlow(Operation* op) {
+  if (auto branch = dyn_cast<scf::IfOp>(op); branch && branch.elseBlock())
+    for (auto [whole, bounded] : llvm::zip(branch.thenBlock()->getOps<AsyncCopyOp>(),
+                                           branch.elseBlock()->getOps<AsyncCopyOp>()))
+      if (whole->hasAttr(kWholeAttr) && whole.getTileType() == bounded.getTileType() &&
+          llvm::equal(whole->getOperands(), bounded->getOperands())) {
+        CopyAddresses addresses = addressesOf(whole);
+        copyAddresses[whole] = addresses;
+        copyAddresses[bounded] = addresses;
+      }
+}
+
 void ThreadLowering::lowerAsyncCopy(AsyncCopyOp op) {
+  CopyAddresses addresses = copyAddresses.contains(op) ? copyAddresses[op] : addressesOf(op);
   Window bounded(*this, op, b.boolean(true));
-  SharedAddresses shared(*this, op.getBuffer(), op.getStage(), bounded.layout.threads());
   unsigned bytes = elementBytes(op.getTileType());
   unsigned size = bounded.length * bytes;
   // Only a copy of 16 bytes can bypass the L1 cache.
   auto caching = size == 16 ? NVVM::LoadCacheModifierKind::CG : NVVM::LoadCacheModifierKind::CA;
   auto copy = [&](Window& window) {
     forEachRun(window.layout, window.length, [&](unsigned index, ArrayRef<unsigned>) {
-      Value to = shared.at(index);
-      Value from = window.address(index);
-      Value filled = b.mul(window.countInside(index), bytes);
-      NVVM::CpAsyncOp::create(b, to, from, size, caching,
-                              getConstantIntValue(filled) == size ? Value() : filled);
+      auto [to, from] = addresses[index];
+      Values inside = window.predicates(index);
+      if (!llvm::all_equal(inside)) {
+        NVVM::CpAsyncOp::create(b, to, from, size, caching,
+                                b.mul(window.countInside(index), bytes));
+      } else if (matchPattern(inside.front(), m_One())) {
+        NVVM::CpAsyncOp::create(b, to, from, size, caching, Value());
+      } else {
+        // NVVM's op lacks the form whose predicate asks for zeros, which takes the least code.
+        std::string text = llvm::formatv("cp.async.{0}.shared.global [$0], [$1], {1}, $2;",
+                                         stringifyEnum(caching), size);
+        emitAsm(
+            b, text, "r,l,b", {},
+            {b.createOrFold<LLVM::PtrToIntOp>(b.getI32Type(), to), from, b.isZero(inside.front())});
+      }
     });
     return Values();
   };

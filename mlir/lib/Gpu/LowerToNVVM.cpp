@@ -217,6 +217,7 @@ void ThreadLowering::lowerOp(Operation* op) {
         unsigned kept = broadcastMask(shapeOf(broadcast.getSource()), shapeOf(broadcast));
         rearrange([&](unsigned index) { return extractBits(index, kept); });
       })
+      .Case([&](arith::CmpIOp compare) { lowerComparison(compare); })
       .Case([&](LoadOp load) { lowerLoad(load); })
       .Case([&](StoreOp store) { lowerStore(store); })
       .Case([&](GatherOp gather) { lowerGather(gather); })
@@ -257,6 +258,18 @@ void ThreadLowering::lowerElementwise(Operation* op) {
     results.push_back(result);
   }
   define(op->getResult(0), std::move(results));
+}
+
+/// With the thread's first position moved to the other side, each of an iota's is a constant, and
+/// needs no register.
+void ThreadLowering::lowerComparison(arith::CmpIOp op) {
+  auto bound = op.getRhs().getDefiningOp<SplatOp>();
+  using enum arith::CmpIPredicate;
+  if (!bound || !op.getLhs().getDefiningOp<IotaOp>() ||
+      !llvm::is_contained({slt, sle, sgt, sge}, op.getPredicate()))
+    return lowerElementwise(op);
+  Value rest = b.sub(b.max(scalar(bound.getSource()), b.i32(-1)), slotsOf(op.getLhs()).front());
+  defineEach(op, [&](unsigned index) { return b.compare(op.getPredicate(), b.i32(index), rest); });
 }
 
 void ThreadLowering::lowerPrint(PrintOp op) {

@@ -67,7 +67,7 @@ public:
     b.setInsertionPointAfterValue(stage);
     AsyncWaitOp::create(b, awaited, stages - 2);
     Value previous = b.select(b.isZero(stage), b.i32(stages - 1), b.add(stage, -1));
-    emitCopies(b.add(loop.getInductionVar(), b.mul(loop.getStep(), stages - 1)), previous);
+    emitCopies(ahead(loop.getInductionVar(), stages - 1), previous);
     for (AsyncCopyOp copy : copies)
       copy.erase();
     loop.walk([&](MmaOp mma) {
@@ -83,6 +83,12 @@ public:
   }
 
 private:
+  /// No loop comes near the greatest i64, and saying so spares the copies their lower bounds.
+  Value ahead(Value counter, unsigned trips) {
+    return b.createOrFold<arith::AddIOp>(counter, b.mul(loop.getStep(), trips),
+                                         arith::IntegerOverflowFlags::nsw);
+  }
+
   void emitPrologue() {
     // What the loop keeps is copied earlier, so the loop's own waits can stand in for its wait.
     if (auto wait = dyn_cast_if_present<AsyncWaitOp>(loop->getPrevNode())) {
@@ -99,7 +105,7 @@ private:
       old->erase();
     }
     for (unsigned trip = 0; trip + 1 < stages; ++trip)
-      emitCopies(b.add(loop.getLowerBound(), b.mul(loop.getStep(), trip)), b.i32(trip));
+      emitCopies(ahead(loop.getLowerBound(), trip), b.i32(trip));
   }
 
   Value addStageCounter() {

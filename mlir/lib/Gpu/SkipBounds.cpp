@@ -81,7 +81,7 @@ void mark(Operation* copy, bool whole) {
 
 bool onlyMultiplies(scf::ForOp loop) {
   return llvm::all_of(loop.getBody()->without_terminator(), [](Operation& op) {
-    return isa<MmaOp, MmaWaitOp>(op) ||
+    return isa<MmaOp, MmaWaitOp, LoadOp>(op) ||
            (op.getNumRegions() == 0 && llvm::none_of(op.getResults(), isTile));
   });
 }
@@ -90,8 +90,9 @@ void split(scf::ForOp loop, Value end) {
   Emitter b(loop);
   auto first = cast<scf::ForOp>(b.clone(*loop));
   first.setUpperBound(end);
-  for (AsyncCopyOp copy : first.getOps<AsyncCopyOp>())
-    mark(copy, true);
+  for (auto [part, whole] : {std::pair(first, true), std::pair(loop, false)})
+    for (WindowOpInterface window : part.getOps<WindowOpInterface>())
+      mark(window, whole);
   int64_t step = *getConstantIntValue(loop.getStep());
   Value span = b.max(b.sub(end, loop.getLowerBound()), b.i64(0));
   loop.setLowerBound(b.add(loop.getLowerBound(), b.bitAnd(b.add(span, step - 1), -step)));
@@ -109,6 +110,7 @@ void branch(scf::ForOp loop, ArrayRef<AsyncCopyOp> copies, Value end) {
     }
     b.setInsertionPoint(choice.thenYield());
     mark(b.clone(*copy), true);
+    mark(copy, false);
     copy->moveBefore(choice.elseYield());
   }
 }
@@ -117,12 +119,13 @@ void skipBounds(scf::ForOp loop) {
   auto copies = llvm::to_vector(loop.getOps<AsyncCopyOp>());
   if (copies.empty() || !loop.getInductionVar().getType().isInteger(64))
     return;
+  bool splits =
+      onlyMultiplies(loop) && llvm::isPowerOf2_64(getConstantIntValue(loop.getStep()).value_or(0));
   WholeTrips trips(loop);
-  if (llvm::any_of(copies, [&](AsyncCopyOp copy) { return failed(trips.add(copy)); }))
-    return;
-  for (AsyncCopyOp copy : copies)
-    mark(copy, false);
-  if (onlyMultiplies(loop) && llvm::isPowerOf2_64(getConstantIntValue(loop.getStep()).value_or(0)))
+  for (WindowOpInterface window : loop.getOps<WindowOpInterface>())
+    if ((splits || isa<AsyncCopyOp>(window)) && failed(trips.add(window)))
+      return;
+  if (splits)
     split(loop, trips.end());
   else
     branch(loop, copies, trips.end());

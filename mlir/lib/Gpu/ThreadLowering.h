@@ -31,6 +31,7 @@ public:
 
   /// The thread's number within its program.
   Value thread;
+  Value warpgroup();
 
 private:
   // LowerToNVVM.cpp: the function, and the ops that stay within a thread.
@@ -49,6 +50,7 @@ private:
   Value gridValue(unsigned axis, bool count);
   Value sharedMemory(AllocOp op);
   void lowerElementwise(Operation* op);
+  void lowerComparison(arith::CmpIOp op);
   void lowerPrint(PrintOp op);
   void lowerAssert(AssertOp op);
 
@@ -56,6 +58,10 @@ private:
   class Window;
   void lowerLoad(LoadOp op);
   void lowerStore(StoreOp op);
+  /// For the first index of each run: where it goes, and where it comes from.
+  using CopyAddresses = DenseMap<unsigned, std::pair<Value, Value>>;
+  CopyAddresses addressesOf(AsyncCopyOp op);
+  void enterControlFlow(Operation* op) override;
   void lowerAsyncCopy(AsyncCopyOp op);
   using IndexedVisitor =
       function_ref<void(Value address, ValueRange predicates, ArrayRef<unsigned> slots)>;
@@ -87,7 +93,9 @@ private:
 
   IndexAnalysis indices;
   LLVM::LLVMFuncOp function;
+  Value warpgroupNumber;
   DenseMap<Value, Values> tiles;
+  DenseMap<Operation*, CopyAddresses> copyAddresses;
 };
 
 } // namespace mlir::tile

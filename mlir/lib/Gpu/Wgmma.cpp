@@ -52,17 +52,14 @@ public:
       : b(lowering.b), type(cast<SharedType>(buffer.getType())), depthInner(depthInner),
         width(panelWidth(type)) {
     Value address = LLVM::PtrToIntOp::create(b, b.getI32Type(), lowering.scalar(buffer));
-    address = b.add(address, b.mul(lowering.scalar(stage), type.getStageBytes()));
     start = b.shiftRight(b.bitAnd(address, 0x3ffff), 4);
+    Value stages = b.mul(lowering.scalar(stage), type.getStageBytes() / 16);
+    start = b.add(start, stages);
     if (llvm::all_of(groups, [](unsigned outer) { return outer == 0; }))
       return;
     for (unsigned& outer : groups)
       outer = offset(outer, 0);
-    // The shuffle tells ptxas that a warp's threads agree, which a descriptor needs.
-    Value group = NVVM::ShflOp::create(b, b.getI32Type(), b.i32(-1),
-                                       b.shiftRight(lowering.thread, kLaneBits + kWarpgroupBits),
-                                       b.i32(0), b.i32(kWarpSize - 1), NVVM::ShflKind::idx, {});
-    start = b.add(start, emitLinearMap(b, groups, group));
+    start = b.add(start, emitLinearMap(b, groups, lowering.warpgroup()));
   }
 
   Value at(unsigned outer, unsigned k) {
@@ -90,6 +87,17 @@ private:
 };
 
 } // namespace
+
+Value ThreadLowering::warpgroup() {
+  if (warpgroupNumber)
+    return warpgroupNumber;
+  // The shuffle tells ptxas that a warp's threads agree, which a descriptor needs.
+  Emitter entry(thread.getDefiningOp()->getNextNode());
+  Value own = entry.shiftRight(thread, kLaneBits + kWarpgroupBits);
+  Value everyLane = entry.i32(-1), firstLane = entry.i32(0), lastLane = entry.i32(kWarpSize - 1);
+  return warpgroupNumber = NVVM::ShflOp::create(entry, own.getType(), everyLane, own, firstLane,
+                                                lastLane, NVVM::ShflKind::idx, {});
+}
 
 void ThreadLowering::startWarpgroupProduct(MmaOp op) {
   DotShape shape = DotShape::of(op);

@@ -4,6 +4,12 @@
 
 namespace serra::ops {
 
+namespace {
+
+constexpr int hopper = 90;
+
+} // namespace
+
 AttentionTiles forward_tiles(Device device, DType dtype, i64 width) {
   // Each block of keys is transposed once for a block of queries, so the CPU takes many queries.
   if (device.is_cpu())
@@ -15,7 +21,8 @@ AttentionTiles forward_tiles(Device device, DType dtype, i64 width) {
     return {16, 32, columns, 1};
   if (dtype == DType::f32)
     return {64, 32, columns};
-  return {128, 64, columns, columns > 64 ? 8 : 4};
+  // A warp of mma.sync shares its loads of the keys between 32 rows, which wgmma has no need of.
+  return {128, 64, columns, columns > 64 || device.compute_capability() == hopper ? 8 : 4};
 }
 
 AttentionTiles backward_tiles(Device device, DType dtype, i64 width) {
@@ -25,7 +32,8 @@ AttentionTiles backward_tiles(Device device, DType dtype, i64 width) {
   int columns = tile_size(width, 16, 128);
   if (dtype == DType::f32)
     return {columns > 64 ? 32 : 64, 32, columns};
-  return {64, 32, columns, columns > 64 ? 8 : 4};
+  // With 16 rows for each warp, a product's result is the next one's operand where it lies.
+  return columns > 64 ? AttentionTiles{128, 32, columns, 8} : AttentionTiles{64, 32, columns};
 }
 
 } // namespace serra::ops

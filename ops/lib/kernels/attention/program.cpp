@@ -56,6 +56,8 @@ Walk::Walk(const AttentionInputs& in)
       group(in.q.values().size(-2) / in.k.values().size(-2)), in_(in) {
   Side& own = in.by_key ? keys : queries;
   const JaggedView& owned = in.by_key ? in.k : in.q;
+  const JaggedView& walked = in.by_key ? in.q : in.k;
+  std::optional<Segment> shared;
   if (is_dense(owned.values())) {
     Tile tiles = ceil_div(owned.values().size(1), in.BM);
     segment = program_id(0) / tiles;
@@ -68,11 +70,14 @@ Walk::Walk(const AttentionInputs& in)
     segment = tile.segment.index();
     row = tile.row;
     own = Side(owned.values(), tile.segment, in.bound);
+    // FBGEMM's jagged queries and keys have the same offsets.
+    if (in.convention == Convention::fbgemm)
+      shared = tile.segment;
   }
-  const JaggedView& walked = in.by_key ? in.q : in.k;
-  (in.by_key ? queries : keys) = is_dense(walked.values())
-                                     ? Side(walked.values(), segment)
-                                     : Side(walked.values(), walked.locate(segment), in.bound);
+  (in.by_key ? queries : keys) =
+      is_dense(walked.values())
+          ? Side(walked.values(), segment)
+          : Side(walked.values(), shared ? *shared : walked.locate(segment), in.bound);
   live_rows_ = select(other().rows() > 0, own.rows(), 0);
 }
 
