@@ -8,6 +8,9 @@
 namespace mlir::tile {
 namespace {
 
+/// In a wider tile, most vectors are wholly inside or outside their array.
+constexpr int64_t kMaxMaskedWidth = 128;
+
 /// `address` is where the first element is, or a vector of where each one is.
 Value loadMasked(Emitter& b, Value address, Value mask, Value fill) {
   Value others = b.toStored(fill);
@@ -36,8 +39,7 @@ struct VectorLowering::WindowAccess {
   Value rowInside;     ///< On every axis but the inner one.
   Value columnsInside; ///< All of them.
   Value first, low, high;
-  /// Whether a mask is cheaper than a test of the columns: it is free to apply, and the same for
-  /// every row, so it is made once.
+  /// Whether a mask is cheaper than a test of the columns. With AVX-512 it is free to apply.
   bool masksAlways = false;
 
   bool isContiguous() const { return !isa<VectorType>(address.getType()); }
@@ -95,7 +97,7 @@ VectorLowering::WindowAccess VectorLowering::locate(WindowOpInterface op, const 
       access.rowInside = b.bitAnd(access.rowInside, inside);
   }
   access.masksAlways =
-      target.has("avx512bw") && access.mayBePartial(at.width) && shape[inner] <= kUnroll * at.width;
+      target.has("avx512bw") && access.mayBePartial(at.width) && shape[inner] <= kMaxMaskedWidth;
   if (at.width > 1 && !matchPattern(op.getStrides()[inner], m_One())) {
     Value steps = b.splat(scalar(op.getStrides()[inner]), at.width);
     access.address =
@@ -108,7 +110,9 @@ Value VectorLowering::loadWindow(LoadOp op, const Position& at) {
   WindowAccess access = locate(op, at);
   Value fill = b.splat(scalar(op.getFill()), at.width);
   auto masked = [&] { return loadMasked(b, access.address, access.mask(*this, at.width), fill); };
-  if (!access.isContiguous())
+  // A dot's operands are read in long unrolled runs, whose branches take LLVM far longer to
+  // compile than their masks take to run.
+  if (!access.isContiguous() || (target.has("avx512bw") && precedesDot(op)))
     return masked();
   auto usual = [&] {
     prefetchAtAccess(op, access.address);

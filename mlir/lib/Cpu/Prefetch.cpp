@@ -20,16 +20,6 @@ void prefetch(Emitter& b, Value address) {
   LLVM::Prefetch::create(b, address, /*write=*/0, /*as near as L2=*/2, /*data=*/1);
 }
 
-/// Whether `op` loads a matrix that moves with its loop's counter, and a dot follows it there.
-bool precedesDot(Operation* op) {
-  auto load = dyn_cast<LoadOp>(op);
-  auto loop = dyn_cast<scf::ForOp>(op->getParentOp());
-  return load && loop && load.getType().getRank() == 2 &&
-         matchPattern(load.getStrides()[1], m_One()) &&
-         llvm::is_contained(load.getIndex(), loop.getInductionVar()) &&
-         std::any_of(op->getIterator(), loop.getBody()->end(), llvm::IsaPred<DotOp>);
-}
-
 /// The first transcendental function in the block of `window` that has its shape, or null.
 Operation* busiestLoop(WindowOpInterface window) {
   for (Operation& op : *window->getBlock())
@@ -40,6 +30,15 @@ Operation* busiestLoop(WindowOpInterface window) {
 }
 
 } // namespace
+
+bool VectorLowering::precedesDot(Operation* op) {
+  auto load = dyn_cast<LoadOp>(op);
+  auto loop = dyn_cast<scf::ForOp>(op->getParentOp());
+  return load && loop && load.getType().getRank() == 2 &&
+         matchPattern(load.getStrides()[1], m_One()) &&
+         llvm::is_contained(load.getIndex(), loop.getInductionVar()) &&
+         std::any_of(op->getIterator(), loop.getBody()->end(), llvm::IsaPred<DotOp>);
+}
 
 /// A window's place must be known by the time that the other op's loop runs.
 bool VectorLowering::isPrefetchedBy(WindowOpInterface window, Operation* op) {

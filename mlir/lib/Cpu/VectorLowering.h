@@ -126,6 +126,8 @@ private:
   // Prefetch.cpp
   /// Emits the prefetches of one turn, given its number.
   using Prefetcher = std::function<void(Value)>;
+  /// Whether `op` loads a matrix that moves with its loop's counter, and a dot follows it there.
+  static bool precedesDot(Operation* op);
   static SmallVector<LoadOp> loadsToPrefetch(DotOp dot);
   static bool isPrefetchedBy(WindowOpInterface window, Operation* op);
   /// Called for each vector of an elementwise `op`, and of a window.

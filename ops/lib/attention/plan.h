@@ -38,6 +38,6 @@ void declare_operands(Call& call, const Named& q, const Named& k, const Named& v
                       int k_rank);
 
 AttentionTiles forward_tiles(Device device, DType dtype, i64 width);
-AttentionTiles backward_tiles(Device device, DType dtype, i64 width);
+AttentionTiles backward_tiles(Device device, DType dtype, i64 width, bool by_key);
 
 } // namespace serra::ops

@@ -63,6 +63,10 @@ private:
   i64 width() const { return launch_.v.size(2); }
   bool has_softmax() const { return in_.kernels.rule().softmax; }
 
+  AttentionTiles tiles(bool by_key) const {
+    return backward_tiles(device(), dtype(), width(), by_key);
+  }
+
   Dims statistic_shape() const {
     const Tensor& queries = launch_.q.values;
     return {2, heads(), queries.size(0) * (queries.rank() == 4 ? queries.size(1) : 1)};
@@ -89,8 +93,8 @@ private:
   }
 
   /// Whether a program for each segment and key head keeps all of a CPU's threads busy.
-  bool whole_segments_suffice(const AttentionTiles& tiles) const {
-    if (!device().is_cpu() || launch_.q.values.rank() != 3 || width() > tiles.columns)
+  bool whole_segments_suffice() const {
+    if (!device().is_cpu() || launch_.q.values.rank() != 3 || width() > tiles(true).columns)
       return false;
     const Lengths queries = read_lengths(call_, launch_.q.offsets);
     const Lengths keys = read_lengths(call_, launch_.k.offsets);
@@ -115,7 +119,6 @@ private:
     std::vector<Tensor> d_bias = wanted(gradients.bias, in_.layout.bias);
     if (in_.layout.exchanged)
       std::swap(d_queries, d_keys);
-    const AttentionTiles tiles = backward_tiles(device(), dtype(), width());
     if (has_softmax())
       launch_.delta = {call_.new_output(DType::f32, {launch_.log_sum_exp[0].numel() / 2})};
     auto launch_by_key = [&](AttentionLaunch launch) {
@@ -123,10 +126,10 @@ private:
       launch.by_key = true;
       launch.own_gradient = d_keys;
       launch.value_gradient = d_values;
-      in_.kernels.backward(call_.stream(), launch, tiles);
+      in_.kernels.backward(call_.stream(), launch, tiles(launch.by_key));
     };
 
-    if (!d_queries.empty() && !d_keys.empty() && d_bias.empty() && whole_segments_suffice(tiles)) {
+    if (!d_queries.empty() && !d_keys.empty() && d_bias.empty() && whole_segments_suffice()) {
       AttentionLaunch launch = launch_;
       launch.query_gradient = d_queries;
       if (dtype() != DType::f32)
@@ -143,7 +146,7 @@ private:
       launch.schedule = schedule(launch.q, launch.k);
       launch.own_gradient = d_queries;
       launch.bias_gradient = d_bias;
-      in_.kernels.backward(call_.stream(), launch, tiles);
+      in_.kernels.backward(call_.stream(), launch, tiles(launch.by_key));
     }
     if (!d_keys.empty() || !d_values.empty())
       launch_by_key(launch_);

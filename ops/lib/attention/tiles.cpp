@@ -25,15 +25,17 @@ AttentionTiles forward_tiles(Device device, DType dtype, i64 width) {
   return {128, 64, columns, columns > 64 || device.compute_capability() == hopper ? 8 : 4};
 }
 
-AttentionTiles backward_tiles(Device device, DType dtype, i64 width) {
+AttentionTiles backward_tiles(Device device, DType dtype, i64 width, bool by_key) {
   if (device.is_cpu())
     return {128, 64, tile_size(width, 16, 256)};
-  // A program holds twice the operands and accumulators that it does going forward.
+  // A program holds twice the operands that it does going forward, and by key twice the sums.
   int columns = tile_size(width, 16, 128);
   if (dtype == DType::f32)
     return {columns > 64 ? 32 : 64, 32, columns};
   // With 16 rows for each warp, a product's result is the next one's operand where it lies.
-  return columns > 64 ? AttentionTiles{128, 32, columns, 8} : AttentionTiles{64, 32, columns};
+  if (columns <= 64)
+    return {64, 32, columns};
+  return {128, by_key ? 16 : 32, columns, 8};
 }
 
 } // namespace serra::ops

@@ -199,5 +199,9 @@ SIM_TEST_CASE("bf16 attention's backward pass uses tensor cores and spills nothi
     for (const char* atomic : {"atom.", "\tred.", " red."})
       CHECK(kernel.ptx.find(atomic) == std::string::npos);
     CHECK(kernel.spill_bytes == 0);
+    // No tile changes its layout through shared memory between one product and another.
+    const std::size_t first = kernel.ptx.find("mma");
+    const std::size_t last = kernel.ptx.find("bra", kernel.ptx.rfind("mma"));
+    CHECK(kernel.ptx.substr(first, last - first).find("st.shared") == std::string::npos);
   }
 }
