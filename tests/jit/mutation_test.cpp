@@ -17,11 +17,11 @@ using namespace serra::test;
 namespace {
 
 /// Whether the simulator reports a fault, with its C++ line, in what `work` launches.
-bool faults(const std::function<void(const Stream&)>& work) {
+bool faults(const std::function<void(const Stream&)>& work, int index) {
   auto attempt = [&] {
     try {
-      work(Device::sim());
-      Device::sim().synchronize();
+      work(Device::sim(index));
+      Device::sim(index).synchronize();
     } catch (const DeviceError& error) {
       return std::string_view(error.what()).find(".cpp:") != std::string_view::npos;
     }
@@ -32,10 +32,10 @@ bool faults(const std::function<void(const Stream&)>& work) {
 
 /// The barriers and waits of the one kernel that `work` launches, in order. Those whose removal
 /// goes unreported are in brackets.
-std::string removals(const std::function<void(const Stream&)>& work) {
+std::string removals(const std::function<void(const Stream&)>& work, int index = 0) {
   TemporaryDirectory folder;
   ScopedVariable variable("SERRA_CACHE_DIR", folder.path().c_str());
-  REQUIRE_FALSE(faults(work));
+  REQUIRE_FALSE(faults(work, index));
   REQUIRE(folder.files().size() == 1);
   std::string name = folder.files().front().stem();
   jit::Key key{std::stoull(name.substr(0, 16), nullptr, 16),
@@ -49,12 +49,15 @@ std::string removals(const std::function<void(const Stream&)>& work) {
   const std::string whole = ptx;
   std::string found;
   for (std::size_t at = 0; at < whole.size(); ++at) {
-    for (auto [instruction, kind] : {std::pair{"bar.sync", "barrier"}, {"cp.async.wait", "wait"}}) {
+    for (auto [instruction, kind] : {std::pair{"bar.sync", "barrier"},
+                                     {"cp.async.wait", "wait"},
+                                     {"fence.proxy", "fence"},
+                                     {"wgmma.wait", "product"}}) {
       if (!std::string_view(whole).substr(at).starts_with(instruction))
         continue;
       ptx = whole.substr(0, at) + whole.substr(whole.find(';', at) + 1);
       REQUIRE(cache.store(key, entry));
-      found += faults(work) ? std::string(kind) + " " : "[" + std::string(kind) + "] ";
+      found += faults(work, index) ? std::string(kind) + " " : "[" + std::string(kind) + "] ";
     }
   }
   return found;
@@ -80,5 +83,8 @@ TEST_CASE("removing any barrier or wait from a matmul is caught") {
     Tensor x = Tensor::full(stream, DType::f16, {256, 256}, 0.5);
     matmul(stream, x, x);
   };
-  CHECK(removals(multiply) == "wait barrier wait barrier barrier ");
+  // The whole tiles have one loop, and the rest another.
+  CHECK(removals(multiply) == "wait barrier wait barrier wait barrier barrier ");
+  CHECK(removals(multiply, /*sm_90a*/ 1) ==
+        "wait barrier fence product wait barrier fence product wait barrier barrier ");
 }
