@@ -1,6 +1,7 @@
 #include "jit/lib/binary_cache.h"
 
 #include "runtime/lib/fail.h"
+#include "runtime/lib/monitored.h"
 #include "serra/mlir/Dialect/LinearLayout.h"
 
 #include <chrono>
@@ -66,6 +67,7 @@ Binary load_or_compile(TracedKernel& kernel, const Target& target, const Setting
         "the same dtypes, constants, options, strides and alignment",
         kernel.signature.where.file_name(), kernel.signature.where.line(), kernel.signature.name,
         target.name());
+  const Monitored monitored(Activity::compile, kernel.signature.name);
   auto start = std::chrono::steady_clock::now();
   Binary binary = compile(kernel, target, settings, key);
   count({.compiled = 1, .compile_ms = milliseconds_since(start)});

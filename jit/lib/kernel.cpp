@@ -8,6 +8,7 @@
 #include "jit/lib/parameter_table.h"
 #include "runtime/cuda/function.h"
 #include "runtime/lib/fail.h"
+#include "runtime/lib/monitored.h"
 #include "serra/mlir/Dialect/LinearLayout.h"
 #include "serra/mlir/Target/Ptx.h"
 
@@ -175,6 +176,7 @@ void Kernel::launch_with(const Stream& stream, const Grid& grid, const LaunchOpt
   }
   const Variant& variant = impl_->variant(binding, stream.device(), options, arguments);
   ++state.queued;
+  const Monitored monitored(Activity::kernel, impl_->signature.name, stream);
   variant.launch(stream, size, binding, impl_->signature.name);
 }
 

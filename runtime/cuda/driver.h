@@ -19,7 +19,7 @@
   X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventQuery) X(cuEventSynchronize)        \
   X(cuEventElapsedTime)                                                                            \
   X(cuMemPoolCreate) X(cuMemPoolSetAttribute) X(cuMemAllocFromPoolAsync) X(cuMemFreeAsync)         \
-  X(cuMemFree)                                                                                     \
+  X(cuMemFree) X(cuMemAllocManaged) X(cuMemAdvise) X(cuMemHostAlloc) X(cuMemFreeHost)              \
   X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemcpyDtoDAsync)                                   \
   X(cuMemsetD8Async) X(cuMemsetD16Async) X(cuMemsetD32Async)                                       \
   X(cuModuleLoadDataEx) X(cuModuleUnload) X(cuModuleGetFunction) X(cuFuncSetAttribute)             \

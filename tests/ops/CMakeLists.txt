@@ -15,3 +15,4 @@ serra_add_test(attention DEVICES
   SOURCES attention/model.cpp attention/programmable_test.cpp attention/sll_test.cpp
     attention/textbook_test.cpp
   LIBRARIES serra_test_reference)
+serra_add_test(embedding DEVICES SOURCES embedding/model.cpp embedding/passes_test.cpp)

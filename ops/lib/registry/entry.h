@@ -61,5 +61,6 @@ Operator entry(std::string_view schema, const std::vector<std::string>& differen
 std::vector<Operator> jagged_entries();
 /// Group normalisation.
 std::vector<Operator> dense_entries();
+Operator embedding_entry();
 
 } // namespace serra::ops

@@ -15,6 +15,7 @@ std::vector<Operator> all_entries() {
   std::vector<Operator> entries = ops::jagged_entries();
   std::ranges::move(ops::attention_entries(), std::back_inserter(entries));
   std::ranges::move(ops::dense_entries(), std::back_inserter(entries));
+  entries.push_back(ops::embedding_entry());
   return entries;
 }
 

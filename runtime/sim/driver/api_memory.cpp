@@ -52,6 +52,20 @@ CUresult cuMemAllocManaged(CUdeviceptr* pointer, size_t size, unsigned flags) {
   return allocate(Kind::managed, pointer, size);
 }
 
+/// Advice moves no pages here, so it is only checked.
+#if CUDA_VERSION >= 13000
+CUresult cuMemAdvise(CUdeviceptr pointer, size_t size, CUmem_advise, CUmemLocation) {
+#else
+CUresult cuMemAdvise(CUdeviceptr pointer, size_t size, CUmem_advise, CUdevice) {
+#endif
+  return guarded([&](State& s) {
+    const Allocation& allocation = holder(s, pointer);
+    require(allocation.kind() == Kind::managed &&
+                size <= allocation.address() + allocation.size() - pointer,
+            "the range is not within one managed allocation");
+  });
+}
+
 CUresult cuMemFree(CUdeviceptr pointer) {
   return guarded([&](State& s) {
     s.current();

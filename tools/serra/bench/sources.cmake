@@ -11,5 +11,6 @@ set_source_files_properties(bench/limits.cpp PROPERTIES COMPILE_OPTIONS "-O2;-ff
 
 file(GLOB scripts CONFIGURE_DEPENDS bench/*.py)
 foreach(script ${scripts})
-  configure_file(${script} ${PROJECT_BINARY_DIR}/share/serra/ COPYONLY)
+  cmake_path(GET script FILENAME name)
+  configure_file(${script} ${PROJECT_BINARY_DIR}/share/serra/${name} COPYONLY)
 endforeach()

@@ -1,0 +1,64 @@
+// What a set of embedding tables holds, and where each part of it lies.
+#pragma once
+
+#include "ops/lib/embedding/bounds.h"
+#include "serra/runtime/monitor.h"
+
+#include <atomic>
+
+namespace serra {
+namespace ops::embedding {
+
+inline constexpr std::string_view call_name = "embedding";
+
+/// Where a table is, in elements of the weights.
+struct Place {
+  i64 start, pitch, first_id;
+};
+
+/// Gives `options` with its defaults filled in, or throws.
+EmbeddingOptions checked(Device device, const std::vector<TableShape>& shapes,
+                         EmbeddingOptions options);
+void check_learning_rate(double rate);
+i64 pitch_of(i64 width, TablePrecision precision);
+
+} // namespace ops::embedding
+
+struct EmbeddingTables::Impl {
+  Impl(const Stream& stream, std::vector<TableShape> shapes, EmbeddingOptions options);
+
+  const ops::embedding::Place& place(int table) const;
+  /// A table's rows within memory that is laid out as the weights are.
+  Tensor rows_in(const Tensor& flat, int table) const;
+  Tensor counter(int which) const { return counters.slice(0, which, which + 1); }
+  void check_stream(const Stream& stream) const;
+
+  bool is_cached() const { return !lookup.cache.empty(); }
+  /// Takes the cache, if there is one, for a call on `stream`, which is made to wait for the last.
+  std::unique_lock<std::mutex> use_cache(const Stream& stream);
+  /// These need the cache to be taken.
+  void fill_cache(ops::Call& call, ops::embedding::Batch& batch) const;
+  void flush_cache(const Stream& stream) const;
+
+  /// The reporter, if there is one and it wants this step.
+  std::shared_ptr<StatsReporter> listener(i64 step) const;
+  StatLabels labels(std::string_view unit = {}) const {
+    return {.embedding = options.embedding_id, .tbe = options.tbe_id, .unit = unit};
+  }
+
+  std::vector<TableShape> shapes;
+  EmbeddingOptions options;
+  std::vector<ops::embedding::Place> places;
+  i64 ids = 0; ///< The rows of all tables.
+  ops::embedding::Lookup lookup;
+  Tensor state, counters, stamps;
+  i64 device_bytes = 0, host_bytes = 0;
+  ops::embedding::BoundsChecker bounds;
+  std::atomic<i64> forward_passes = 0;
+
+  std::mutex cache_mutex;
+  Stream cache_stream; ///< Of the latest call.
+  i64 prefetched = 0;  ///< Batches that await their forward pass.
+};
+
+} // namespace serra

@@ -1,0 +1,92 @@
+// out[b] = Σ weight[i] · table[index[i]] over bag b, divided by its length for a mean.
+// The gradient of weight[i] is table[index[i]] · gradient[b].
+
+#include "ops/lib/kernels/embedding/program.h"
+
+namespace serra::ops::embedding {
+namespace {
+
+/// Each trip asks for this many rows before it needs any, to hide the latency of memory.
+constexpr int rows_in_flight = 4;
+
+Tile row_at(const View& indices, const Tile& at) {
+  return cast<i64>(load(indices, {at}, {}, -1));
+}
+
+void pool(const Feature& feature, const Table& table, const Views& weights, const View& block,
+          const Tile& b, bool mean, int BD) {
+  Span bag = feature.span(b);
+  View indices = bag.of(feature.indices());
+  table.for_each_strip(block, [&](const Strip& strip) {
+    Tile total = zeros<f32>({1, BD});
+    for (Tile at : range(0, indices.rows(), rows_in_flight)) {
+      for (int next = 0; next < rows_in_flight; ++next) {
+        Tile row = row_at(indices, at + next);
+        Tile values = table.read(row, strip.column, strip.part);
+        if (!weights.empty())
+          values *= select(feature.has(row), load(bag.of(weights[0]), {at + next}), 0);
+        total += values;
+      }
+    }
+    if (mean)
+      total /= cast<f32>(maximum(indices.rows(), 1));
+    store(strip.block, {b, strip.column}, total);
+  });
+}
+
+/// The first and the last bag also zero the rows of the indices that no bag has.
+void gather(const Feature& feature, const Table& table, const View& block, const Tile& b,
+            const Tile& bag_total) {
+  Span bag = feature.span(b);
+  Tile number = feature.first_bag + b;
+  Tile end = select(number == bag_total - 1, block.rows(), bag.end);
+  for (Tile at : range(select(number == 0, 0, bag.begin), end)) {
+    Tile row = row_at(bag.of(feature.indices()), at - bag.begin);
+    table.for_each_strip(block, [&](const Strip& strip) {
+      store(strip.block, {at, strip.column}, table.read(row, strip.column, strip.part));
+    });
+  }
+}
+
+void lookup(const DenseList<>& tables, const DenseList<>& cache, const DenseList<>& bags,
+            const DenseList<f32>& weights, const Dense<>& out, Const<Pooling> pooling,
+            Const<int> bits, Const<int> multiple, Const<int> BB, Const<int> BD) {
+  Feature feature(bags, program_id(1), multiple);
+  feature.confine_to(tables[0]);
+  const Table table(tables, cache, feature, bits, BD);
+  View block = feature.block(out);
+  for (Tile b : feature.own_bags(BB)) {
+    if (pooling == Pooling::none)
+      gather(feature, table, block, b, bags[1].rows() - 1);
+    else
+      pool(feature, table, weights, block, b, pooling == Pooling::mean, BD);
+  }
+}
+
+void weights_gradient(const DenseList<>& tables, const DenseList<>& cache, const DenseList<>& bags,
+                      const Dense<>& gradient, const Dense<f32>& out, Const<int> multiple,
+                      Const<int> BB, Const<int> BD) {
+  const Feature feature(bags, program_id(1), multiple);
+  const Table table(tables, cache, feature, 8 * size_of(tables[0].dtype()), BD);
+  View block = feature.block(gradient);
+  for (Tile b : feature.own_bags(BB)) {
+    Span bag = feature.span(b);
+    for (Tile at : range(bag.begin, bag.end)) {
+      Tile row = row_at(feature.indices(), at), products = zeros<f32>({1, BD});
+      for (Tile column : range(0, feature.width, BD))
+        products += table.read(row, column) * load(block, {b, column}, {1, BD});
+      store(out, {at}, select(feature.has(row), sum(products), 0));
+    }
+  }
+}
+
+} // namespace
+
+const Kernel& lookup_kernel() {
+  return lasting_kernel<lookup>("embedding_lookup");
+}
+const Kernel& weights_gradient_kernel() {
+  return lasting_kernel<weights_gradient>("embedding_weights_gradient");
+}
+
+} // namespace serra::ops::embedding

@@ -1,0 +1,112 @@
+// What the embedding kernels share: a feature's bags and rows, the cache, and runs of items. Every
+// access goes through a view, so no index, offset or layout can lead outside a buffer.
+#pragma once
+
+#include "ops/lib/kernels/embedding/kernels.h"
+#include "ops/lib/kernels/kernels.h"
+#include "serra/dsl/control.h"
+#include "serra/dsl/math.h"
+#include "serra/dsl/reduce.h"
+#include "serra/dsl/shape.h"
+
+namespace serra::ops::embedding {
+
+using Views = std::vector<View>;
+
+/// Some positions of the indices.
+struct Span {
+  Tile begin, end;
+
+  View of(const View& all) const { return all.slice(0, begin, end); }
+};
+
+/// One feature of a batch: its row of the layout, and its bags.
+class Feature {
+public:
+  Feature(const Views& bags, const Tile& number, int multiple = 1);
+
+  const View& indices() const { return bags_[0]; }
+  /// The bags of this program, if each takes `count` along axis 0 of the grid.
+  Range own_bags(int count) const;
+  /// The indices of `count` bags from number `first` on.
+  Span span(const Tile& first, const Operand& count = 1) const;
+  /// Its part of an output or a gradient, with a row for each bag, or with no pooling, each index.
+  View block(const View& out) const;
+  /// Its table's rows within memory that is laid out as the weights are.
+  View rows_in(const View& flat) const;
+  /// Gives up the rows that `weights` is too short for, as a caller's layout may claim any.
+  void confine_to(const View& weights);
+  Tile has(const Tile& row) const { return (row >= 0) & (row < rows); }
+
+  Tile number, start, rows, width, pitch, column, first_id;
+  Tile first_bag, bag_count;
+
+private:
+  const Views& bags_;
+  int multiple_;
+};
+
+/// The slot that holds a row, or -1, and that slot's memory.
+struct Cache {
+  explicit Cache(const Views& cache) : rows(cache[0]), tags(cache[1]), homes(cache[2]) {}
+
+  Tile set_of(const Tile& id) const { return id % tags.rows(); }
+  Tile find(const Tile& id) const;
+
+  View rows, tags, homes;
+};
+
+/// Columns from `column` on. An int4 row has two parts, its low nibbles and its high ones.
+struct Strip {
+  Tile column;
+  int part;
+  /// The columns of the feature's block that the part is.
+  View block;
+};
+
+/// Reads a feature's rows as f32, wherever they are and however they are stored.
+class Table {
+public:
+  Table(const Views& tables, const Views& cache, const Feature& feature, int bits, int BD);
+
+  void for_each_strip(const View& block, const std::function<void(const Strip&)>& visit) const;
+  /// [1, BD], which is zeros if there is no such row.
+  Tile read(const Tile& row, const Tile& column, int part = 0) const;
+
+private:
+  const Views& cache_;
+  const Feature& feature_;
+  int bits_, BD_;
+  View values_, headers_;
+};
+
+/// Rounds f32 results for their place in memory. The random bits depend only on the seed, the
+/// number of updates and the element's place in the tables.
+class Rounding {
+public:
+  Rounding(bool stochastic, const Tile& seed, const View& counters);
+
+  /// Stores a [1, BD] strip of the row with this id.
+  void store_row(const View& rows, const Tile& row, const Tile& column, const Tile& values,
+                 const Tile& id) const;
+
+private:
+  bool stochastic_;
+  Tile seed_;
+};
+
+/// Sorted items.
+struct Items {
+  View items;
+  Tile shift;
+
+  Tile key(const Tile& at) const { return load(items, {at}, {}, -1) >> shift; }
+  Tile position(const Tile& at) const {
+    return load(items, {at}) & ((scalar<i64>(1) << shift) - 1);
+  }
+  /// Visits each run of one key that begins among this program's `count` items.
+  void for_each_run(int count,
+                    const std::function<void(const Tile& key, const Span&)>& visit) const;
+};
+
+} // namespace serra::ops::embedding

@@ -1,0 +1,62 @@
+// The forward pass of embedding tables as a pure operator. It repairs nothing: a row that does not
+// exist adds nothing, and `validate` names it.
+
+#include "ops/lib/embedding/bounds.h"
+#include "ops/lib/registry/entry.h"
+
+namespace serra::ops {
+namespace {
+
+using namespace embedding;
+
+void lookup(Call& call, const Arguments& in) {
+  const auto within = [&](const char* name, i64 least, i64 most) {
+    const i64 number = in.integer(name);
+    if (number < least || number > most)
+      call.refuse("{} must be {} to {}, got {}", name, least, most, number);
+    return number;
+  };
+  const Tensor weights = in.tensor("weights"), layout = in.tensor("layout");
+  const bool quantized = weights.dtype() == DType::i8;
+  if ((!quantized && (!is_floating(weights.dtype()) || in.boolean("int4"))) ||
+      weights.rank() != 1 || !weights.is_contiguous() ||
+      (quantized && reinterpret_cast<std::uintptr_t>(weights.data()) % sizeof(f32) != 0))
+    call.refuse("weights must be flat, contiguous and aligned; floats, or i8 if quantised; got {}",
+                to_string(weights));
+  call.input({"layout", layout}, 2, Types::integers);
+  call.input({"layout", layout}, DType::i64, {std::max<i64>(layout.size(0), 1), Field::count});
+  const Lookup tables{.weights = weights,
+                      .layout = layout,
+                      .pooling = static_cast<Pooling>(within("pooling", 0, 2)),
+                      .bits = in.boolean("int4") ? 4 : 8 * size_of(weights.dtype()),
+                      .output = storage_of(static_cast<TablePrecision>(within("output", 0, 2))),
+                      .total_width = within("total_width", 1, INT32_MAX),
+                      .max_width = within("max_width", 1, INT32_MAX),
+                      .common_factor = within("width_factor", 1, INT32_MAX)};
+  const Bags bags{in.tensor("indices"), in.tensor("offsets"), in.tensor("per_sample_weights")};
+  Batch batch(call, tables, bags);
+  batch.look_up(call.output(tables.output, batch.output_shape()));
+}
+
+void validate(const Stream& stream, const Arguments& in) {
+  Call dry = Call::validating(in.schema().name(), stream);
+  lookup(dry, in);
+  Call call(in.schema().name(), stream);
+  const Lookup tables{.weights = in.tensor("weights"), .layout = in.tensor("layout")};
+  const Bags bags{in.tensor("indices"), in.tensor("offsets")};
+  Batch batch(call, tables, bags);
+  refuse_bad_bounds(call, batch);
+}
+
+} // namespace
+
+Operator embedding_entry() {
+  Operator op = entry<lookup>(
+      "embedding_lookup(Tensor weights, Tensor layout, Tensor indices, Tensor offsets, "
+      "int total_width, int max_width, Tensor? per_sample_weights=None, int pooling=0, "
+      "int output=0, bool int4=False, int width_factor=1) -> Tensor");
+  op.validate = validate;
+  return op;
+}
+
+} // namespace serra::ops
