@@ -197,6 +197,8 @@ TEST_CASE("every operator of the registry is an op, with symbolic shapes", "[ker
          {"v_weights", rows},
          {"attn_bias", floats({b, 5, 3})}},
         {b, 3, 8}}},
+      {"embedding_lookup",
+       {{{"weights", line}, {"layout", g.input("layout", DType::i64, {1, 6})}}, {b, 5}}},
       {"group_norm", {{{"x", floats({b, s, 2 * q, 10})}}, {b, s, 2 * q, 10}}}};
   for (const Operator& op : operators()) {
     CAPTURE(op.schema.name());

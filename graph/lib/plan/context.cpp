@@ -2,6 +2,7 @@
 
 #include "graph/lib/plan/replay.h"
 #include "runtime/lib/fail.h"
+#include "runtime/lib/monitored.h"
 
 #include <algorithm>
 #include <utility>
@@ -91,6 +92,7 @@ public:
     check_overlaps();
     if (plan_.device.is_cpu())
       check_offsets();
+    const Monitored monitored(Activity::graph, "run", stream_);
     if (std::ranges::all_of(executor_.inputs, is_ready) &&
         std::ranges::all_of(executor_.outputs, is_ready))
       return replayer_.queue(executor_, plan_, stream_);
