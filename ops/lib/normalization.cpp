@@ -38,7 +38,10 @@ ops::GroupNormTiles ops::group_norm_tiles(Device device, i64 channels, i64 group
 int ops::group_norm_chunks(Device device, i64 strips, i64 pixels, const GroupNormTiles& tiles) {
   // Each chunk pays for pooling its channels, which takes about as long as a tile or two.
   constexpr i64 least_tiles = 16;
-  const i64 programs = device.is_cpu() ? (cpu_threads() > 1 ? 4 * cpu_threads() : 1) : 256;
+  // Strips that a CPU's threads share evenly are best left whole, and so read again from the cache.
+  if (device.is_cpu() && strips % cpu_threads() == 0)
+    return 1;
+  const i64 programs = device.is_cpu() ? 4 * cpu_threads() : 256;
   const i64 wanted = ceil_div(programs, std::max<i64>(strips, 1));
   const i64 affordable = pixels / (least_tiles * tiles.rows);
   return static_cast<int>(std::clamp<i64>(std::min(wanted, affordable), 1, max_group_norm_chunks));

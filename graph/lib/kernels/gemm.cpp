@@ -58,7 +58,7 @@ std::vector<Array> arrange(const GemmTask& task) {
 std::vector<Tiling> tilings(bool on_cpu, DType dtype, i64 m, i64 n, i64 k) {
   const int step = dtype == DType::f32 ? 16 : 32;
   const std::vector<Tiling> largest =
-      on_cpu ? std::vector<Tiling>{{128, 128, 128}, {256, 256, 128}, {256, 64, 256}, {64, 64, 128}}
+      on_cpu ? std::vector<Tiling>{{128, 256, 128}, {256, 256, 128}, {128, 128, 128}, {64, 64, 128}}
              : std::vector<Tiling>{
                    {128, 128, step, 8}, {64, 128, step}, {64, 64, 2 * step}, {32, 64, 2 * step, 2}};
   std::vector<Tiling> fitted;

@@ -2,8 +2,8 @@
 //
 //     y = (x − mean) / √(variance + eps) · gamma + beta
 //
-// Every value is first taken relative to its group's first one, and moments are merged by Chan's
-// formula, so no sum ever holds the square of a large mean.
+// Means are kept relative to each group's first value, and a tile is measured about the mean so far
+// and then merged by Chan's formula. So no sum ever holds the square of a large mean.
 
 #include "ops/lib/kernels/group_norm.h"
 
@@ -53,20 +53,20 @@ public:
     Moments groups = nothing();
     for (Tile column : range(0, x_.size(2), tile_[1])) {
       Tile origin = origins(column);
-      Tile count = scalar<f32>(0);
-      Tile mean = zeros<f32>({1, tile_[1]}), squares = mean;
+      Tile zero = zeros<f32>({1, tile_[1]});
+      Moments each{scalar<f32>(0), zero, zero};
       for_each_tile([&](const Tile& line, const Tile& row) {
+        Tile centre = origin + each.mean;
         Tile live = expand_dims(row + arange(tile_[0]) < x_.size(1), 1);
-        Tile apart = select(live, read(line, row, column) - origin - mean, 0);
-        Tile total = sum(apart, 0, keep_dims);
-        count += minimum(x_.size(1) - row, tile_[0]);
-        Tile step = total * (1 / count);
-        squares += sum(apart * apart, 0, keep_dims) - total * step;
-        mean += step;
+        Tile apart = select(live, read(line, row, column) - centre, 0);
+        Tile count = cast<f32>(minimum(x_.size(1) - row, tile_[0]));
+        Tile total = sum(apart, 0, keep_dims), drift = total * (1 / count);
+        each.absorb(
+            {count, centre - origin + drift, sum(apart * apart, 0, keep_dims) - total * drift});
       });
       Tile member = members(column);
-      Moments channels{select(member, count, 0), select(member, mean, 0),
-                       select(member, squares, 0)};
+      Moments channels{select(member, each.count, 0), select(member, each.mean, 0),
+                       select(member, each.squares, 0)};
       groups.absorb(channels.pooled());
     }
     return groups;
@@ -98,10 +98,14 @@ public:
       Tile mean = spread(groups.mean), scale = spread(inverse);
       if (in_.gamma)
         scale *= factor(*in_.gamma);
-      Tile shift = in_.beta ? factor(*in_.beta) : Tile();
+      // The shift makes up for what the centre loses to rounding.
+      Tile centre = origin + mean;
+      Tile shift = (centre - origin - mean) * scale;
+      if (in_.beta)
+        shift += factor(*in_.beta);
       for_each_tile([&](const Tile& line, const Tile& row) {
-        Tile y = (read(line, row, column) - origin - mean) * scale;
-        store(out[line], {row, column}, in_.finish(in_.beta ? y + shift : y));
+        store(out[line], {row, column},
+              in_.finish((read(line, row, column) - centre) * scale + shift));
       });
     }
   }
