@@ -152,6 +152,27 @@ PORTABLE_TEST_CASE("rearrangements compose over dynamic sizes", "[kernels]") {
                    {{70, 2, 5}, [&](auto& i) { return in[{i[0], i[1], i[2] + 1}]; }}});
 }
 
+PORTABLE_TEST_CASE("outputs may be scalars, empty sums, inputs, constants or each other",
+                   "[kernels]") {
+  Harness t;
+  const Value none = t.input(F32, {t.dimension("B", 0, 4, 0), 3}), one = t.input(F32, {});
+  const Value weight = t.weight(F32, {2, 3}), twice = one + one;
+  for (const Value& value : {one, weight, twice, twice, gemm(none, none, "crr"), sum(none, 0),
+                             concat({weight, none, weight}, 0), t.graph.full(DType::i8, {2}, -3)})
+    t.output(value);
+  const Doubles x = t.input_values(1), w = t.weight_values(0);
+  const Doubles doubled({}, [&](auto& i) { return 2 * x[i]; });
+  auto zero = [](auto&) { return 0; };
+  t.check(stream, {x,
+                   w,
+                   doubled,
+                   doubled,
+                   {{3, 3}, zero},
+                   {{3}, zero},
+                   {{4, 3}, [&](auto& i) { return w[i]; }},
+                   {{2}, [](auto&) { return -3; }}});
+}
+
 TEST_CASE("every operator of the registry is an op, with symbolic shapes", "[kernels]") {
   Graph g;
   const Size b = g.dimension("B", 1, 8), s = g.dimension("S", 0, 99), q = g.dimension("Q", 0, 999);

@@ -1,8 +1,8 @@
 // Concat and split, of any number of pieces.
 //
-// There is one copying loop, whatever their number. A program finds its piece's address and sizes
-// by a binary search that is part of the code, so each piece costs one pointer of the parameters
-// and a few instructions. What all pieces have in common stays a constant.
+// A program finds its piece by a binary search that is part of the code. A few pieces each have a
+// loop of their own. Many share one, and the search gives it their address and whichever sizes
+// differ, so that each costs one pointer of the parameters and a few instructions.
 
 #include "graph/lib/kernels/tasks.h"
 #include "runtime/lib/fail.h"
@@ -19,10 +19,13 @@ namespace {
 /// A piece's shape, its strides, its window's strides, and the window's offset.
 using Description = Sizes;
 
+constexpr std::size_t max_own_loops = 4;
+
 struct Pieces {
   std::vector<Description> descriptions;
   int rank;
-  Shape tile;
+  /// One for each loop.
+  std::vector<Shape> tiles;
   i64 per_program;
   bool is_concat;
   Formula epilogue;
@@ -42,28 +45,42 @@ public:
 
   void run() const {
     const Tile first = program_id(0) * pieces_.per_program;
-    for (Tile number : range(first, minimum(first + pieces_.per_program, count_)))
-      copy(number);
+    for (Tile number : range(first, minimum(first + pieces_.per_program, count_))) {
+      if (pieces_.tiles.size() > 1) {
+        search(number, 0, count_, [&](int piece) {
+          copy(frame_.data(piece), fields_of(piece), pieces_.tiles[piece]);
+        });
+        continue;
+      }
+      Pointer data = frame_.data(0);
+      std::vector<Tile> fields = fields_of(0);
+      search(number, 0, count_, [&](int piece) {
+        data = frame_.data(piece);
+        for (const std::size_t field : varying_)
+          fields[field] = frame_.value(pieces_.descriptions[piece][field]);
+      });
+      copy(data, fields, pieces_.tiles.front());
+    }
   }
 
 private:
-  void find(const Tile& number, int low, int high, Pointer& data, std::vector<Tile>& fields) const {
-    if (const int middle = (low + high) / 2; middle > low)
-      return if_(
-          number < middle, [&] { find(number, low, middle, data, fields); },
-          [&] { find(number, middle, high, data, fields); });
-    data = frame_.data(low);
-    for (const std::size_t field : varying_)
-      fields[field] = frame_.value(pieces_.descriptions[low][field]);
+  static void search(const Tile& number, int low, int high, const std::function<void(int)>& found) {
+    const int middle = (low + high) / 2;
+    if (middle == low)
+      return found(low);
+    if_(
+        number < middle, [&] { search(number, low, middle, found); },
+        [&] { search(number, middle, high, found); });
   }
 
-  void copy(const Tile& number) const {
-    Pointer data = frame_.data(0);
+  std::vector<Tile> fields_of(int piece) const {
     std::vector<Tile> fields;
-    for (const Size& size : pieces_.descriptions.front())
+    for (const Size& size : pieces_.descriptions[piece])
       fields.push_back(frame_.value(size));
-    find(number, 0, count_, data, fields);
+    return fields;
+  }
 
+  void copy(const Pointer& data, const std::vector<Tile>& fields, const Shape& tile) const {
     auto part = [&](int which) {
       const auto begin = fields.begin() + which * pieces_.rank;
       return Index(begin, begin + pieces_.rank);
@@ -72,7 +89,6 @@ private:
     if (!pieces_.is_concat)
       std::swap(from, to);
 
-    const Shape& tile = pieces_.tile;
     const Tile down = ceil_div(from.size(-2), tile[0]), across = ceil_div(from.size(-1), tile[1]);
     Tile tiles = down * across;
     for (int axis = 0; axis < pieces_.rank - 2; ++axis)
@@ -127,13 +143,21 @@ Launch generate(KernelWriter& writer, const PiecesTask& task) {
       largest = &arrays[i];
   }
 
-  // Tiles suit the typical piece, and the grid the largest.
-  std::ranges::nth_element(widths, widths.begin() + count / 2);
+  // A shared loop's tiles suit the typical piece, and the grid suits the largest.
   const Size rows = largest->layout.shape.end()[-2];
-  const i64 width = std::max<i64>(widths[count / 2], writer.on_cpu() ? 16 : 1);
-  pieces.tile = streaming_tile(writer.on_cpu(), std::min<i64>(ranges.most(rows), 64), width);
-  const i64 across = ceil_div(ranges.most(largest->layout.shape.back()), pieces.tile[1]);
-  Extent tiles{matrices(*largest).size * rows, pieces.tile[0]};
+  if (count > max_own_loops) {
+    std::ranges::nth_element(widths, widths.begin() + count / 2);
+    widths = {widths[count / 2]};
+  }
+  for (i64& width : widths) {
+    width = std::max<i64>(width, writer.on_cpu() ? 16 : 1);
+    pieces.tiles.push_back(
+        streaming_tile(writer.on_cpu(), std::min<i64>(ranges.most(rows), 64), width));
+  }
+  const std::size_t widest = count > max_own_loops ? 0 : largest - arrays.data();
+  const Shape& tile = pieces.tiles[widest];
+  const i64 across = ceil_div(ranges.most(largest->layout.shape.back()), tile[1]);
+  Extent tiles{matrices(*largest).size * rows, tile[0]};
   auto has_same_rows = [&](const Array& array) {
     return matrices(array).size * array.layout.shape.end()[-2] == tiles.size;
   };
@@ -143,7 +167,7 @@ Launch generate(KernelWriter& writer, const PiecesTask& task) {
     tiles.size += 1; // The largest piece may be empty in a run where another is not.
   // On a CPU, neighbouring narrow pieces share cache lines, so they are best left to one thread.
   if (writer.on_cpu())
-    pieces.per_program = std::max<i64>(512 / width, 1);
+    pieces.per_program = std::max<i64>(512 / widths[widest], 1);
 
   arrays.resize(count, whole);
   arrays.push_back({whole.storage, whole.dtype, {{}, {}, origin}});

@@ -29,7 +29,7 @@ std::vector<TensorSpec> specs_of(const std::vector<Port>& ports) {
   return specs;
 }
 
-const Buffer& checked_arena(const Plan& plan, const Stream& stream, const Buffer& arena) {
+Buffer checked_arena(const Plan& plan, const Stream& stream, const Buffer& arena) {
   if (stream.device() != plan.device)
     fail("the model is compiled for {}, but the stream is on {}", to_string(plan.device),
          to_string(stream.device()));
