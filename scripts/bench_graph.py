@@ -63,8 +63,8 @@ class Ranking:
         return padded
 
     def attend_padded(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        heads = (x[:, None] for x in (q, k, v))
-        return functional.scaled_dot_product_attention(*heads, self.live[:, None, None])[:, 0]
+        q, k, v, live = (x[:, None] for x in (q, k, v, self.live[:, None]))
+        return functional.scaled_dot_product_attention(q, k, v, live)[:, 0]
 
     def attend_each(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         q = q * WIDTH**-0.5
@@ -215,7 +215,7 @@ class Bench:
             y = op(f"layer_norm {y} eps 1.0e-5 : {wide} -> {wide}")
             x = op(f'map "tanh(x0)" {y} : {wide} -> {wide}')
         text = "\n".join(["graph.model version 1 {", *lines, f'graph.output "y" {x} : {wide}', "}"])
-        command = [self.bin / "serra-opt", "--graph-pipeline"]
+        command = [str(self.bin / "serra-opt"), "--graph-pipeline"]
         took = median_ms(lambda: subprocess.check_output(command, input=text, text=True), 3)
         print(f"{text.count(' -> ')} ops are read, optimised and printed in {took:.0f} ms")
 

@@ -25,7 +25,8 @@ void join_pixels(Tensor& x, Tensor& out) {
 } // namespace
 
 ops::GroupNormTiles ops::group_norm_tiles(Device device, i64 channels, i64 groups) {
-  const int widest = device.is_cpu() ? 256 : 64;
+  // A CPU streams whole pixels faster than parts of them.
+  const int widest = !device.is_cpu() ? 64 : channels <= 512 ? 512 : 256;
   const i64 width = std::max<i64>(channels / groups, 1);
   const i64 fit = std::clamp<i64>(widest / width, 1, device.is_cpu() ? 32 : 8);
   // A power of two keeps the strips of two programs off one cache line where it can.

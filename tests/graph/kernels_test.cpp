@@ -22,18 +22,25 @@ PORTABLE_TEST_CASE("every elementwise function is right", "[kernels]") {
   };
   // All are functions of one value, so they fuse into a few kernels.
   const Value z = x * y;
-  // clang-format off
   expect(z + y - x / y, [](double p, double q) { return p * q + q - p / q; });
-  expect(minimum(z, y) * maximum(-z, 0.25), [](double p, double q) { return std::min(p * q, q) * std::max(-p * q, 0.25); });
-  expect(select(z < y, exp(z), log(abs(z))), [](double p, double q) { return p * q < q ? std::exp(p * q) : std::log(std::abs(p * q)); });
-  expect(select(z >= 0, sqrt(z), rsqrt(y)), [](double p, double q) { return p >= 0 ? std::sqrt(p * q) : 1 / std::sqrt(q); });
-  expect(sin(z) + cos(z) * tanh(z), [](double p, double q) { return std::sin(p * q) + std::cos(p * q) * std::tanh(p * q); });
-  expect(erf(z) + sigmoid(z), [](double p, double q) { return std::erf(p * q) + 1 / (1 + std::exp(-p * q)); });
-  expect(gelu(z), [](double p, double q) { return p * q * (1 + std::erf(p * q / std::sqrt(2))) / 2; });
-  expect(swish(z) + relu(z), [](double p, double q) { return p * q / (1 + std::exp(-p * q)) + std::max(p * q, 0.0); });
-  expect(cast(z, DType::i32) / 2 * 3, [](double p, double q) { return 3.0 * (int(p * q) / 2); });
-  expect(map("or(and(x0, not(x1)), equal(x2, 4))", {z > 0, z > 2, cast(z, DType::i64)}), [](double p, double q) { return double((p > 0 && p * q <= 2) || int(p * q) == 4); });
-  // clang-format on
+  expect(minimum(z, y) * maximum(-z, 0.25),
+         [](double p, double q) { return std::min(p * q, q) * std::max(-p * q, 0.25); });
+  expect(select(z < y, exp(z), log(abs(z))), [](double p, double q) {
+    return p * q < q ? std::exp(p * q) : std::log(std::abs(p * q));
+  });
+  expect(select(z >= 0, sqrt(z), rsqrt(y)),
+         [](double p, double q) { return p >= 0 ? std::sqrt(p * q) : 1 / std::sqrt(q); });
+  expect(sin(z) + cos(z) * tanh(z),
+         [](double p, double q) { return std::sin(p * q) + std::cos(p * q) * std::tanh(p * q); });
+  expect(erf(z) + sigmoid(z),
+         [](double p, double q) { return std::erf(p * q) + 1 / (1 + std::exp(-p * q)); });
+  expect(gelu(z),
+         [](double p, double q) { return p * q * (1 + std::erf(p * q / std::sqrt(2))) / 2; });
+  expect(swish(z) + relu(z),
+         [](double p, double q) { return p * q / (1 + std::exp(-p * q)) + std::max(p * q, 0.0); });
+  expect(cast(z, DType::i32) / 2 * 3, [](double p, double q) { return 3 * std::trunc(p * q / 2); });
+  expect(map("or(and(x0, not(x1)), equal(x2, 4))", {z > 0, z > 2, cast(z, DType::i64)}),
+         [](double p, double q) { return double((p > 0 && p * q <= 2) || int(p * q) == 4); });
   t.check(stream, expected);
   CHECK(t.report.launches < 4);
 }

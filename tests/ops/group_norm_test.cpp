@@ -97,7 +97,7 @@ TEST_CASE("group norm names what is wrong", "[group_norm]") {
   CHECK_THROWS_WITH(group_norm_into({}, x, x, 2), says("overlaps x"));
 }
 
-TEST_CASE("group norm takes the shapes of image models", "[.][group_norm_shapes]") {
+TEST_CASE("group norm takes the shapes of image models", "[group_norm]") {
   using Shapes = std::vector<std::pair<Dims, i64>>;
   for (const auto& [shape, groups] : Shapes{{{4, 14, 14, 1024}, 32},
                                             {{7, 13, 9, 12}, 4},
@@ -107,17 +107,20 @@ TEST_CASE("group norm takes the shapes of image models", "[.][group_norm_shapes]
                                             {{8, 34, 10, 72}, 6},
                                             {{1, 8, 1, 64}, 32},
                                             {{1, 8, 1, 4}, 2}})
-    check_shape(Device::best(), DType::f16, shape, groups, false);
+    check_shape(Device::cpu(), DType::f16, shape, groups, false);
   for (const auto& [shape, groups] : Shapes{{{4, 14, 14, 1024}, 32},
                                             {{3, 3, 1, 4}, 2},
                                             {{7, 13, 9, 12}, 4},
                                             {{2, 8, 8, 1280}, 32},
-                                            {{2, 32, 32, 320}, 32},
-                                            {{1, 512, 512, 256}, 32}})
-    check_shape(Device::best(), DType::f16, shape, groups, true);
+                                            {{2, 32, 32, 320}, 32}})
+    check_shape(Device::cpu(), DType::f16, shape, groups, true);
   for (const DType dtype : {DType::f32, DType::bf16})
     for (const auto& [shape, groups] : Shapes{{{7, 13, 9, 12}, 4}, {{2, 16, 16, 640}, 32}})
-      check_shape(Device::best(), dtype, shape, groups, true);
+      check_shape(Device::cpu(), dtype, shape, groups, true);
+}
+
+TEST_CASE("group norm takes an image of 67 million values", "[.][large]") {
+  check_shape(Device::best(), DType::f16, {1, 512, 512, 256}, 32, true);
 }
 
 } // namespace serra::test

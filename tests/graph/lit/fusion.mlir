@@ -78,7 +78,8 @@ graph.model version 1 {
   // A gate that is another tensor is no swish, and a norm with other users must be written.
   // CHECK-NOT: then
   %g2 = graph.group_norm %x groups 1 eps 1.0e-5 : f32[1, 2, 2, 4] -> f32[1, 2, 2, 4]
-  %gated = graph.map "mul(x0, sigmoid(x1))" %g2, %x : f32[1, 2, 2, 4], f32[1, 2, 2, 4] -> f32[1, 2, 2, 4]
+  %gated = graph.map "mul(x0, sigmoid(x1))" %g2, %x
+      : f32[1, 2, 2, 4], f32[1, 2, 2, 4] -> f32[1, 2, 2, 4]
   %l2 = graph.layer_norm %gated eps 1.0e-5 : f32[1, 2, 2, 4] -> f32[1, 2, 2, 4]
   %w = graph.map "swish(x0)" %l2 : f32[1, 2, 2, 4] -> f32[1, 2, 2, 4]
   %c2 = graph.concat %l2, %w axis 0 : f32[1, 2, 2, 4], f32[1, 2, 2, 4] -> f32[2, 2, 2, 4]
@@ -96,19 +97,24 @@ graph.model version 1 {
   // CHECK: graph.split %[[P]] axis 1 from 0 sizes [3, 5]
   %w1 = graph.constant "w1" : f32[3, 8]
   %b1 = graph.constant "b1" : f32[3]
-  %p1 = graph.gemm rcr %x, %w1 then "add(x0, x1)" with(%b1 : f32[3]) : f32[4, 8], f32[3, 8] -> f32[4, 3]
+  %p1 = graph.gemm rcr %x, %w1 then "add(x0, x1)" with(%b1 : f32[3])
+      : f32[4, 8], f32[3, 8] -> f32[4, 3]
   graph.output "p1" %p1 : f32[4, 3]
   %w2 = graph.constant "w2" : f32[5, 8]
   %b2 = graph.constant "b2" : f32[5]
-  %p2 = graph.gemm rcr %x, %w2 then "add(x0, x1)" with(%b2 : f32[5]) : f32[4, 8], f32[5, 8] -> f32[4, 5]
+  %p2 = graph.gemm rcr %x, %w2 then "add(x0, x1)" with(%b2 : f32[5])
+      : f32[4, 8], f32[5, 8] -> f32[4, 5]
   graph.output "p2" %p2 : f32[4, 5]
   // These differ in their epilogue, have weights that are not constant, or add the first's result.
   // CHECK-COUNT-3: graph.gemm rcr %0
-  %p3 = graph.gemm rcr %x, %w1 then "mul(x0, x1)" with(%b1 : f32[3]) : f32[4, 8], f32[3, 8] -> f32[4, 3]
+  %p3 = graph.gemm rcr %x, %w1 then "mul(x0, x1)" with(%b1 : f32[3])
+      : f32[4, 8], f32[3, 8] -> f32[4, 3]
   graph.output "p3" %p3 : f32[4, 3]
   %w4 = graph.input "w4" : f32[3, 8]
-  %p4 = graph.gemm rcr %x, %w4 then "add(x0, x1)" with(%b1 : f32[3]) : f32[4, 8], f32[3, 8] -> f32[4, 3]
+  %p4 = graph.gemm rcr %x, %w4 then "add(x0, x1)" with(%b1 : f32[3])
+      : f32[4, 8], f32[3, 8] -> f32[4, 3]
   graph.output "p4" %p4 : f32[4, 3]
-  %p5 = graph.gemm rcr %x, %w1 then "add(x0, x1)" with(%p1 : f32[4, 3]) : f32[4, 8], f32[3, 8] -> f32[4, 3]
+  %p5 = graph.gemm rcr %x, %w1 then "add(x0, x1)" with(%p1 : f32[4, 3])
+      : f32[4, 8], f32[3, 8] -> f32[4, 3]
   graph.output "p5" %p5 : f32[4, 3]
 }

@@ -104,7 +104,8 @@ graph.model version 1 {
   %maybe = graph.input "maybe" : f32[2, T]
   // CHECK: graph.concat %0, %2, %0 axis 1
   %one = graph.concat %x axis 1 : f32[2, 2] -> f32[2, 2]
-  %inner = graph.concat %one, %none, %maybe axis 1 : f32[2, 2], f32[2, 0], f32[2, T] -> f32[2, T + 2]
+  %inner = graph.concat %one, %none, %maybe axis 1
+      : f32[2, 2], f32[2, 0], f32[2, T] -> f32[2, T + 2]
   %outer = graph.concat %inner, %x axis 1 : f32[2, T + 2], f32[2, 2] -> f32[2, T + 4]
   graph.output "merged" %outer : f32[2, T + 4]
   // CHECK: graph.output "forwarded" %2
