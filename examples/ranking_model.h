@@ -99,7 +99,7 @@ private:
 
   /// The candidate asks the history a few questions, each answered by a weighted mean of its rows.
   Value pool(const JaggedValue& history, const Value& candidate) {
-    const Size batch = candidate.size(0);
+    const Size& batch = candidate.size(0);
     const Value questions =
         reshape(linear("questions", candidate, width * interests), {batch, width, interests});
     auto product = [&](const char* name, const Value& x, const Value& y) {
