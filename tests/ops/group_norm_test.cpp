@@ -47,6 +47,33 @@ void check_shape(const Stream& stream, DType dtype, const Dims& shape, i64 group
          1e-5, swish});
 }
 
+void check_image_shapes(Device device, i64 most_values) {
+  using Shapes = std::vector<std::pair<Dims, i64>>;
+  auto check_all = [&](DType dtype, bool swish, const Shapes& shapes) {
+    for (const auto& [shape, groups] : shapes)
+      if (shape[0] * shape[1] * shape[2] * shape[3] <= most_values)
+        check_shape(device, dtype, shape, groups, swish);
+  };
+  check_all(DType::f16, false,
+            {{{4, 14, 14, 1024}, 32},
+             {{7, 13, 9, 12}, 4},
+             {{1, 16, 16, 8192}, 32},
+             {{3, 64, 64, 128}, 16},
+             {{3, 33, 64, 120}, 10},
+             {{8, 34, 10, 72}, 6},
+             {{1, 8, 1, 64}, 32},
+             {{1, 8, 1, 4}, 2}});
+  check_all(DType::f16, true,
+            {{{4, 14, 14, 1024}, 32},
+             {{3, 3, 1, 4}, 2},
+             {{7, 13, 9, 12}, 4},
+             {{2, 8, 8, 1280}, 32},
+             {{2, 32, 32, 320}, 32},
+             {{1, 512, 512, 256}, 32}});
+  for (const DType dtype : {DType::f32, DType::bf16})
+    check_all(dtype, true, {{{7, 13, 9, 12}, 4}, {{2, 16, 16, 640}, 32}});
+}
+
 } // namespace
 
 DEVICE_TEST_CASE("group norm gives the worked example", "[group_norm]") {
@@ -97,30 +124,12 @@ TEST_CASE("group norm names what is wrong", "[group_norm]") {
   CHECK_THROWS_WITH(group_norm_into({}, x, x, 2), says("overlaps x"));
 }
 
-TEST_CASE("group norm takes the shapes of image models", "[group_norm]") {
-  using Shapes = std::vector<std::pair<Dims, i64>>;
-  for (const auto& [shape, groups] : Shapes{{{4, 14, 14, 1024}, 32},
-                                            {{7, 13, 9, 12}, 4},
-                                            {{1, 16, 16, 8192}, 32},
-                                            {{3, 64, 64, 128}, 16},
-                                            {{3, 33, 64, 120}, 10},
-                                            {{8, 34, 10, 72}, 6},
-                                            {{1, 8, 1, 64}, 32},
-                                            {{1, 8, 1, 4}, 2}})
-    check_shape(Device::cpu(), DType::f16, shape, groups, false);
-  for (const auto& [shape, groups] : Shapes{{{4, 14, 14, 1024}, 32},
-                                            {{3, 3, 1, 4}, 2},
-                                            {{7, 13, 9, 12}, 4},
-                                            {{2, 8, 8, 1280}, 32},
-                                            {{2, 32, 32, 320}, 32}})
-    check_shape(Device::cpu(), DType::f16, shape, groups, true);
-  for (const DType dtype : {DType::f32, DType::bf16})
-    for (const auto& [shape, groups] : Shapes{{{7, 13, 9, 12}, 4}, {{2, 16, 16, 640}, 32}})
-      check_shape(Device::cpu(), dtype, shape, groups, true);
+TEST_CASE("group norm takes the small shapes of image models", "[group_norm]") {
+  check_image_shapes(Device::cpu(), 200'000);
 }
 
-TEST_CASE("group norm takes an image of 67 million values", "[.][large]") {
-  check_shape(Device::best(), DType::f16, {1, 512, 512, 256}, 32, true);
+TEST_CASE("group norm takes the shapes of image models, up to 67 million values", "[.][large]") {
+  check_image_shapes(Device::best(), INT64_MAX);
 }
 
 } // namespace serra::test
