@@ -67,6 +67,8 @@ void VectorLowering::lowerOp(Operation* op) {
     Value narrow = programField(field + 4 * grid.getAxis(), b.getI32Type());
     setScalar(grid, b.resize(narrow, b.getI64Type()));
   };
+  if (auto load = dyn_cast<LoadOp>(op))
+    prefetchListedRow(load);
   if (op->getNumResults() == 1 && isTile(op->getResult(0)) && !fusion.isStored(op->getResult(0)))
     return;
   TypeSwitch<Operation*>(op)

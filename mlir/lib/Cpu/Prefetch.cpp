@@ -5,6 +5,8 @@
 // A loop that feeds a dot reads its tiles in bursts, for which that is too late. There each dot
 // asks for the next trip's tiles, a few rows between its blocks, so memory works while it
 // multiplies.
+//
+// No processor foresees rows that a list names. A loop that walks such a list looks ahead in it.
 
 #include "mlir/lib/Cpu/VectorLowering.h"
 
@@ -15,9 +17,14 @@ namespace mlir::tile {
 namespace {
 
 constexpr int64_t kAheadBytes = 4096;
+constexpr int64_t kPageBytes = 4096;
+constexpr int64_t kAheadEntries = 16;
 
-void prefetch(Emitter& b, Value address) {
-  LLVM::Prefetch::create(b, address, /*write=*/0, /*as near as L2=*/2, /*data=*/1);
+/// How near to bring a line, as LLVM numbers it.
+enum Level : uint8_t { kL2 = 2, kL1 = 3 };
+
+void prefetch(Emitter& b, Value address, Level level = kL2) {
+  LLVM::Prefetch::create(b, address, /*write=*/0, level, /*data=*/1);
 }
 
 /// The first transcendental function in the block of `window` that has its shape, or null.
@@ -81,6 +88,37 @@ void VectorLowering::prefetchAhead(WindowOpInterface op, Value address) {
     distance = b.select(b.less(distance, left), distance, b.i64(0));
   }
   prefetch(b, b.advance(address, lowerType(type.getElementType()), distance));
+}
+
+void VectorLowering::prefetchListedRow(LoadOp op) {
+  RankedTensorType type = op.getType();
+  auto loop = dyn_cast<scf::ForOp>(op->getParentOp());
+  if (!loop || type.getRank() != 2 || type.getDimSize(0) != 1 ||
+      !matchPattern(op.getStrides()[1], m_One()))
+    return;
+  Value number = op.getIndex()[0];
+  if (auto widened = number.getDefiningOp<arith::ExtSIOp>())
+    number = widened.getIn();
+  auto entry = number.getDefiningOp<GatherOp>();
+  if (!entry || loop.isDefinedOutsideOfLoop(number))
+    return;
+
+  // The list may end before the entry ahead. That is still safe to read if it shares a page with
+  // the entry that was read, and whatever it holds is only a hint.
+  Type entryType = number.getType();
+  int64_t entryBytes = elementBytes(entryType);
+  Value here = b.advance(scalar(entry.getBase()), entryType, scalar(entry.getOffsets()));
+  Value inPage = b.bitAnd(LLVM::PtrToIntOp::create(b, b.getI64Type(), here), kPageBytes - 1);
+  Value isSafe = b.less(inPage, b.i64(kPageBytes - (kAheadEntries + 1) * entryBytes + 1));
+  b.when(b.bitAnd(scalar(entry.getMask()), isSafe), [&] {
+    Value ahead = b.load(entryType, b.advance(here, entryType, b.i64(kAheadEntries)), entryBytes);
+    Value row = b.mul(b.resize(ahead, b.getI64Type()), scalar(op.getStrides()[0]));
+    Type element = lowerType(type.getElementType());
+    Value start = b.advance(scalar(op.getBase()), element, b.add(row, scalar(op.getIndex()[1])));
+    Value columns = count({{op.getIndex()[1], op.getShape()[1]}}, type.getDimSize(1));
+    b.loop(b.i64(0), columns, kCacheLine / elementBytes(type),
+           [&](Value column) { prefetch(b, b.advance(start, element, column), kL1); });
+  });
 }
 
 /// Those since the last dot.

@@ -134,6 +134,8 @@ private:
   void prefetchDuring(Operation* op, const Position& at);
   void prefetchAtAccess(WindowOpInterface op, Value address);
   void prefetchAhead(WindowOpInterface op, Value address);
+  /// Does nothing unless `op` loads one row, whose number its loop has read from a list.
+  void prefetchListedRow(LoadOp op);
   Prefetcher sharePrefetches(ArrayRef<LoadOp> loads, Value turns);
 
   CpuTarget target;

@@ -138,9 +138,12 @@ void Batch::look_up(const Tensor& out) {
   if (!call_.writes(out))
     return;
   const Stream& stream = call_.stream();
+  // A CPU runs ahead by itself.
+  const int rows_in_flight = stream.device().is_cpu() ? 1 : 4;
   lookup_kernel().launch(stream, grid(), one_warp, lookup_.tables(), lookup_.cache, bags(),
                          weights(), out, lookup_.pooling, lookup_.bits,
-                         lookup_.alignment(stream.device()), bags_per_program(), lookup_.strip());
+                         lookup_.alignment(stream.device()), bags_per_program(), rows_in_flight,
+                         lookup_.strip());
 }
 
 Grouping::Grouping(Call& call, Batch& batch, Pooling pooling, i64 ids, i64 sets,
@@ -151,7 +154,7 @@ Grouping::Grouping(Call& call, Batch& batch, Pooling pooling, i64 ids, i64 sets,
   // No key is all ones, so the items that are -1 sort after every other.
   const int top = static_cast<int>(shift) + bit_width(sets ? sets : ids);
   if (top > 63)
-    call.refuse("{} indices are too many for tables of {} rows: their product must be below 2^62",
+    call.refuse("{} indices are too many for tables of {} rows: their product must be below 2^61",
                 batch.size(), ids);
   const Dims shape{batch.size()};
   items = is_precompiling() ? call.new_output(DType::i64, shape)

@@ -47,3 +47,22 @@ func.func @product(%x: !tile.ptr<f32>, %y: !tile.ptr<f32>, %n: i64) {
   tile.store %y[%i, %i] shape [%n, %n] strides [%n, %one], %0 : tensor<64x64xf32>
   return
 }
+
+// A loop over a list of rows looks ahead in the list, but only within the page that it is reading.
+// CHECK-LABEL: llvm.func @listed_rows
+// CHECK: llvm.ptrtoint
+// CHECK: scf.if
+// CHECK: llvm.load
+// CHECK: llvm.intr.prefetch
+func.func @listed_rows(%list: !tile.ptr<i64>, %x: !tile.ptr<f32>, %y: !tile.ptr<f32>, %n: i64) {
+  %zero = arith.constant 0 : i64
+  %one = arith.constant 1 : i64
+  %yes = arith.constant true
+  %fill = arith.constant 0.0 : f32
+  scf.for %i = %zero to %n step %one : i64 {
+    %r = tile.gather %list[%i] if %yes, %zero : i64
+    %t = tile.load %x[%r, %zero] shape [%n, %n] strides [%n, %one] fill %fill : tensor<1x32xf32>
+    tile.store %y[%i, %zero] shape [%n, %n] strides [%n, %one], %t : tensor<1x32xf32>
+  }
+  return
+}

@@ -44,7 +44,7 @@ inline constexpr std::size_t noted_numbers = 64;
 
 // Lookups, over (ceil(bags / BB), F). `multiple` divides every width.
 
-/// (tables, cache, bags, weights, out, pooling, bits, multiple, BB, BD).
+/// (tables, cache, bags, weights, out, pooling, bits, multiple, BB, BL, BD).
 const Kernel& lookup_kernel();
 /// (tables, cache, bags, gradient, the weights' gradient, multiple, BB, BD).
 const Kernel& weights_gradient_kernel();

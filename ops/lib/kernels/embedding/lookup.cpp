@@ -6,21 +6,19 @@
 namespace serra::ops::embedding {
 namespace {
 
-/// Each trip asks for this many rows before it needs any, to hide the latency of memory.
-constexpr int rows_in_flight = 4;
-
 Tile row_at(const View& indices, const Tile& at) {
   return cast<i64>(load(indices, {at}, {}, -1));
 }
 
+/// Each trip asks for BL rows before it needs any, to hide the latency of memory.
 void pool(const Feature& feature, const Table& table, const Views& weights, const View& block,
-          const Tile& b, bool mean, int BD) {
+          const Tile& b, bool mean, int BL, int BD) {
   Span bag = feature.span(b);
   View indices = bag.of(feature.indices());
   table.for_each_strip(block, [&](const Strip& strip) {
     Tile total = zeros<f32>({1, BD});
-    for (Tile at : range(0, indices.rows(), rows_in_flight)) {
-      for (int next = 0; next < rows_in_flight; ++next) {
+    for (Tile at : range(0, indices.rows(), BL)) {
+      for (int next = 0; next < BL; ++next) {
         Tile row = row_at(indices, at + next);
         Tile values = table.read(row, strip.column, strip.part);
         if (!weights.empty())
@@ -50,7 +48,7 @@ void gather(const Feature& feature, const Table& table, const View& block, const
 
 void lookup(const DenseList<>& tables, const DenseList<>& cache, const DenseList<>& bags,
             const DenseList<f32>& weights, const Dense<>& out, Const<Pooling> pooling,
-            Const<int> bits, Const<int> multiple, Const<int> BB, Const<int> BD) {
+            Const<int> bits, Const<int> multiple, Const<int> BB, Const<int> BL, Const<int> BD) {
   Feature feature(bags, program_id(1), multiple);
   feature.confine_to(tables[0]);
   const Table table(tables, cache, feature, bits, BD);
@@ -59,7 +57,7 @@ void lookup(const DenseList<>& tables, const DenseList<>& cache, const DenseList
     if (pooling == Pooling::none)
       gather(feature, table, block, b, bags[1].rows() - 1);
     else
-      pool(feature, table, weights, block, b, pooling == Pooling::mean, BD);
+      pool(feature, table, weights, block, b, pooling == Pooling::mean, BL, BD);
   }
 }
 
