@@ -59,13 +59,14 @@ struct Monitor {
   std::list<Lane> lanes; ///< They stay for good, so a pointer to one outlives the lock.
 };
 
+/// Never destroyed, as kernels may run during exit.
+constinit Monitor* the_monitor = nullptr;
+
 auto with_monitor(auto access) {
   const std::scoped_lock lock(fork_safe_mutex<Monitor>());
-  // Never destroyed, as kernels may run during exit.
-  static constinit Monitor* monitor = nullptr;
-  if (!monitor)
-    monitor = new Monitor;
-  return access(*monitor);
+  if (!the_monitor)
+    the_monitor = new Monitor;
+  return access(*the_monitor);
 }
 
 Lane* hold_lane(Activity activity, const Stream& stream) {
