@@ -15,4 +15,7 @@ serra_add_test(attention DEVICES
   SOURCES attention/model.cpp attention/programmable_test.cpp attention/sll_test.cpp
     attention/textbook_test.cpp
   LIBRARIES serra_test_reference)
-serra_add_test(embedding DEVICES SOURCES embedding/model.cpp embedding/passes_test.cpp)
+serra_add_test(embedding DEVICES
+  SOURCES embedding/model.cpp embedding/monitor_test.cpp embedding/passes_test.cpp)
+# These kernels use nothing that differs between the architectures.
+set_tests_properties(embedding.sm_90a PROPERTIES ENVIRONMENT SERRA_NO_NVRTC=1)

@@ -19,3 +19,4 @@ target_link_libraries(serra-cli PRIVATE serra_command CLI11::CLI11)
 set_source_files_properties(main.cpp options.cpp profile.cpp run.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 include(bench/sources.cmake)
+include(embedding/sources.cmake)

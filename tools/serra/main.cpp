@@ -1,8 +1,10 @@
 // The `serra` command: reads the options, and turns errors into exit statuses.
 
 #include "runtime/lib/fail.h"
+#include "serra/runtime/monitor.h"
 #include "tools/serra/bench/command.h"
 #include "tools/serra/commands.h"
+#include "tools/serra/embedding/command.h"
 #include "tools/serra/options.h"
 
 namespace serra::cli {
@@ -68,6 +70,7 @@ ExitStatus dispatch(int argc, char** argv) {
   const CLI::App& profile_command = add_profile(app, profile_options, device);
   CLI::App& bench_command = *app.add_subcommand("bench", "Check and time operators beside peers");
   const auto bench = add_bench(bench_command);
+  const auto embedding = add_embedding_commands(app, bench_command);
   const CLI::App& ops_command = *app.add_subcommand("ops", "List the operators' schemas");
   try {
     app.parse(argc, argv);
@@ -84,6 +87,8 @@ ExitStatus dispatch(int argc, char** argv) {
     profile_options.device = device.open();
     return profile(profile_options);
   }
+  if (const std::optional<ExitStatus> status = embedding())
+    return *status;
   if (bench_command.parsed())
     return bench();
   if (!ops_command.parsed())
@@ -98,6 +103,7 @@ ExitStatus dispatch(int argc, char** argv) {
 
 int main(int argc, char** argv) try {
   const int status = serra::cli::dispatch(argc, argv);
+  serra::set_reporter(nullptr);
   if (std::fflush(stdout) != 0 || std::ferror(stdout))
     serra::fail<serra::Error>("cannot write to standard output");
   return status;

@@ -2,6 +2,7 @@
 
 #include "runtime/lib/fail.h"
 #include "serra/jit/autotune.h"
+#include "serra/runtime/monitor.h"
 
 namespace serra::cli {
 
@@ -19,6 +20,8 @@ void DeviceOptions::add_all(CLI::App& command) {
       ->type_name("MODE")
       ->expected(0, 1)
       ->default_str("tune");
+  command.add_option("--trace", trace, "Write a timeline of launches and compiles, for Perfetto")
+      ->type_name("FILE");
 }
 
 Device DeviceOptions::open() const {
@@ -38,6 +41,8 @@ Device DeviceOptions::open() const {
     fmt::print(stderr, "serra: --arch has no effect on the cpu; add --device sim\n");
   else if (!arch.empty() && !arch.starts_with(fmt::format("sm_{}", capability)))
     fail("--arch is {}, but {} is an sm_{}", arch, to_string(device), capability);
+  if (!trace.empty())
+    set_reporter(trace_reporter(1, trace));
   return device;
 }
 

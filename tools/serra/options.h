@@ -23,6 +23,7 @@ struct DeviceOptions {
   std::string arch;
   int threads = 0;
   std::string tuning;
+  std::string trace;
 };
 
 } // namespace serra::cli

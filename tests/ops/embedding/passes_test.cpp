@@ -1,4 +1,3 @@
-#include "serra/jit/control.h"
 #include "serra/ops/registry.h"
 #include "serra/runtime/capture.h"
 #include "serra/runtime/error.h"

@@ -9,6 +9,9 @@ Each request is a line of JSON on descriptor 3, and gets one line in reply:
     compile {path, ...}      a Triton kernel's PTX, launch and resources, or why there is none
     recompile                the milliseconds of compiling that kernel again, with no cache
     disassemble {path, ...}  the machine instructions in a cubin's main loop
+    embedding_load {path}    takes embedding tables, their requests and their settings
+    embedding_check {path}   for each of their peers, its difference from Serra's outputs
+    embedding_time {name}    the milliseconds of each of some requests
 
 Beside the simulator, the GPU's forms run on the CPU, with Triton's interpreter.
 """
@@ -32,6 +35,7 @@ import peer_batched  # noqa: F401
 import peer_fbgemm  # noqa: F401
 import torch
 from peer_case import FORMS, Call, Case, Form, NotApplicableError, read_safetensors
+from peer_embedding import Embeddings
 
 
 def versions() -> str:
@@ -137,6 +141,16 @@ class Server:
             return {}
         cubin = read_safetensors(Path(path))[0]["cubin"].view(torch.uint8)
         return peer_compile.main_loop(bytes(cubin.tolist()), **kernel)
+
+    def embedding_load(self, path: str, **settings: Any) -> None:  # noqa: ANN401
+        self.embeddings = Embeddings(Path(path), self.device, settings)
+
+    def embedding_check(self, path: str) -> list[dict[str, Any]]:
+        return self.embeddings.check(Path(path), reason)
+
+    def embedding_time(self, name: str, backward: bool, first: int, count: int) -> list[float]:
+        calls = self.embeddings.calls(name, backward, first, count)
+        return [self.median_ms(call, 1) for call in calls]
 
     def median_ms(self, call: Call, calls: int) -> float:
         on_gpu = self.device.type == "cuda"
