@@ -16,6 +16,9 @@ serra_add_test(attention DEVICES
     attention/textbook_test.cpp
   LIBRARIES serra_test_reference)
 serra_add_test(embedding DEVICES
-  SOURCES embedding/model.cpp embedding/monitor_test.cpp embedding/passes_test.cpp)
+  SOURCES embedding/bounds_test.cpp embedding/model.cpp embedding/monitor_test.cpp
+    embedding/passes_test.cpp)
+configure_file(embedding/pytorch_steps.safetensors
+  ${PROJECT_BINARY_DIR}/share/serra/pytorch_steps.safetensors COPYONLY)
 # These kernels use nothing that differs between the architectures.
 set_tests_properties(embedding.sm_90a PROPERTIES ENVIRONMENT SERRA_NO_NVRTC=1)

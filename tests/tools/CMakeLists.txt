@@ -14,6 +14,6 @@ endif()
 
 serra_add_test(workload SOURCES workload_test.cpp LIBRARIES serra_command serra_test_devices)
 add_dependencies(serra-test-workload serra-cli)
-foreach(fixture gpu_view.pt request.pt)
+foreach(fixture gpu_view.pt ours.pt request.pt)
   configure_file(indices/${fixture} ${PROJECT_BINARY_DIR}/share/serra/indices/${fixture} COPYONLY)
 endforeach()

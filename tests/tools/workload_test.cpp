@@ -71,8 +71,6 @@ TEST_CASE("draws follow the model", "[indices]") {
         Numbers counts(n);
         for (i64 draw = 0; draw < samples; ++draw)
           ++counts.at(zipf.draw(random));
-        std::ranges::sort(counts, std::greater());
-        counts.erase(std::ranges::find(counts, 0), counts.end());
         // This is far below 2 n ln(N) / N.
         CHECK(IndexModel{{}, q, s, n}.divergence(counts) <= 2.5 * double(n) / samples);
       }
@@ -123,6 +121,9 @@ TEST_CASE("PyTorch's files are read, and nothing else is", "[indices]") {
   CHECK(view.at(0).values == Numbers{5, 9, 7, 11});
   CHECK(view.at(0).dtype == DType::i32);
   CHECK(load_integers(fixture("request.pt")).at(1).values == Numbers{0, 2, 3, 3, 5});
+
+  // PyTorch has loaded this file of ours.
+  CHECK_THAT(read_file(fixture("ours.pt")), says(pickle_of_vector(20)));
 
   const std::string whole = read_file(fixture("gpu_view.pt"));
   CHECK_THROWS_WITH(parse_torch_file(whole, 3), says("limit of 3 elements"));
@@ -220,7 +221,8 @@ TEST_CASE("the embedding benchmarks print their metrics, or refuse", "[indices]"
   const auto value = [](const Json& line) { return std::stod(line["value"].get<std::string>()); };
   CHECK((lines[0]["metric"] == "bandwidth_fp32" && lines[3]["metric"] == "time_per_iter_fp32"));
   CHECK(std::abs(value(lines[2]) * value(lines[3]) * 1e3 - 2 * 4 * 4 * 8 * 4 * 21) < 1e-3);
-  CHECK(std::ranges::count(Json::parse(read_file(trace)), "kernel.embedding_update",
+  const std::string timeline = read_file(trace);
+  CHECK(std::ranges::count(Json::parse(timeline), "kernel.embedding_update",
                            [](const Json& event) { return event["name"]; }) == 3);
 
   std::vector<std::string> names;
@@ -240,7 +242,11 @@ TEST_CASE("the embedding benchmarks print their metrics, or refuse", "[indices]"
         {"--tables 1", "needs --requests"},
         {"--cache-precision fp16", "managed_caching"},
         {"--weights-precision int4 --direction backward", "no backward pass"}})
-    check_refused(serra("bench embedding" + tiny + flags), cause);
+    check_refused(serra("bench embedding" + tiny + flags, {"--trace", trace}), cause);
+  CHECK(folder.files().size() == 1);
+  CHECK(read_file(trace) == timeline);
+  write_file(trace, R"({"heavy_hitters":[0.5,0.3,0.2],"zipf_q":1,"zipf_s":1,"max_index":4})");
+  check_refused(serra("bench embedding --num-embeddings 2 --index-model", {trace}), "from 3 rows");
 }
 
 } // namespace serra::test

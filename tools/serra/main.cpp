@@ -1,7 +1,6 @@
 // The `serra` command: reads the options, and turns errors into exit statuses.
 
 #include "runtime/lib/fail.h"
-#include "serra/runtime/monitor.h"
 #include "tools/serra/bench/command.h"
 #include "tools/serra/commands.h"
 #include "tools/serra/embedding/command.h"
@@ -103,14 +102,16 @@ ExitStatus dispatch(int argc, char** argv) {
 
 int main(int argc, char** argv) try {
   const int status = serra::cli::dispatch(argc, argv);
-  serra::set_reporter(nullptr);
+  serra::cli::finish_trace(true);
   if (std::fflush(stdout) != 0 || std::ferror(stdout))
     serra::fail<serra::Error>("cannot write to standard output");
   return status;
 } catch (const serra::ArgumentError& error) {
+  serra::cli::finish_trace(false);
   fmt::print(stderr, "serra: {}\n", error.what());
   return serra::cli::bad_input;
 } catch (const std::exception& error) {
+  serra::cli::finish_trace(false);
   fmt::print(stderr, "serra: {}\n", error.what());
   return serra::cli::failure;
 }

@@ -4,7 +4,45 @@
 #include "serra/jit/autotune.h"
 #include "serra/runtime/monitor.h"
 
+#include <unistd.h>
+
 namespace serra::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Trace {
+  fs::path path, draft;
+};
+
+std::optional<Trace>& open_trace() {
+  static std::optional<Trace> trace;
+  return trace;
+}
+
+void begin_trace(const fs::path& path) {
+  if (std::error_code ignored; fs::exists(path, ignored) && !fs::is_regular_file(path))
+    fail("cannot write a trace to '{}': it is not a regular file", path.string());
+  const fs::path draft = fmt::format("{}.{}.tmp", path.string(), getpid());
+  set_reporter(trace_reporter(1, draft));
+  open_trace() = {path, draft};
+}
+
+} // namespace
+
+void finish_trace(bool keep) {
+  std::optional<Trace>& trace = open_trace();
+  if (!trace)
+    return;
+  if (keep) {
+    set_reporter(nullptr);
+    fs::rename(trace->draft, trace->path);
+  } else {
+    std::error_code ignored;
+    fs::remove(trace->draft, ignored);
+  }
+  trace.reset();
+}
 
 void DeviceOptions::add_arch(CLI::App& command) {
   command.add_option("--arch", arch, "The simulator's architecture")
@@ -42,7 +80,7 @@ Device DeviceOptions::open() const {
   else if (!arch.empty() && !arch.starts_with(fmt::format("sm_{}", capability)))
     fail("--arch is {}, but {} is an sm_{}", arch, to_string(device), capability);
   if (!trace.empty())
-    set_reporter(trace_reporter(1, trace));
+    begin_trace(trace);
   return device;
 }
 

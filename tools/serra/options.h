@@ -13,6 +13,9 @@ inline const std::map<std::string, DType> float_types{
 
 inline const auto at_least_one = CLI::Range(1, 1'000'000);
 
+/// Ends the trace that `--trace` began, if it did. Only a whole one takes the place of its file.
+void finish_trace(bool keep);
+
 struct DeviceOptions {
   void add_arch(CLI::App& command);
   void add_all(CLI::App& command);

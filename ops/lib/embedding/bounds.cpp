@@ -72,6 +72,8 @@ BoundsChecker::BoundsChecker(Device device, BoundsMode mode, std::string name)
 
 BoundsChecker::~BoundsChecker() {
   try {
+    for (const Pending& check : pending_)
+      check.done.synchronize();
     log_finished();
   } catch (const std::exception&) {
     // The device has failed, which whoever waits for it will hear.

@@ -15,7 +15,7 @@ void refuse_bad_bounds(Call& call, Batch& batch);
 class BoundsChecker {
 public:
   BoundsChecker(Device device, BoundsMode mode, std::string name);
-  /// Logs what has been found by now.
+  /// Waits for the checks in flight, and logs what they found.
   ~BoundsChecker();
 
   void check(Call& call, Batch& batch);

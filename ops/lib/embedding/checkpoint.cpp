@@ -1,7 +1,10 @@
-// Embedding tables as safetensors: "table.N" and "state.N", "shapes" [T, 2], and "random", which is
-// the seed and the number of updates.
+// Embedding tables as safetensors: "table.N" and "state.N", "shapes" [T, 2], "features", "rates"
+// (the learning rate and eps), and "random" (the seed, the number of updates, and whether it is
+// used).
 
 #include "ops/lib/embedding/storage.h"
+
+#include <utility>
 
 namespace serra {
 
@@ -65,22 +68,49 @@ std::map<std::string, Tensor> views_of(const EmbeddingTables& tables) {
   return views;
 }
 
+/// The whole state, with the tables as views.
+TensorFile describe(const Stream& stream, const EmbeddingTables& tables, const Tensor& updates) {
+  tables.flush(stream);
+  stream.synchronize();
+  const EmbeddingOptions& options = tables.options();
+  const auto text = [](auto choice) { return std::string(to_string(choice)); };
+  TensorFile file{views_of(tables),
+                  {{"format", std::string(format_name)},
+                   {"version", std::string(format_version)},
+                   {"precision", text(options.precision)},
+                   {"optimizer", text(options.optimizer)},
+                   {"pooling", text(options.pooling)},
+                   {"output", text(precision_of(options.output))}}};
+  std::vector<i64> sizes;
+  for (const auto& [rows, width] : tables.shapes())
+    sizes.insert(sizes.end(), {rows, width});
+  file.tensors["shapes"] = Tensor::from_vector({}, sizes, {std::ssize(tables.shapes()), 2});
+  file.tensors["features"] = Tensor::from_vector({}, options.feature_tables);
+  file.tensors["rates"] =
+      Tensor::from_doubles({}, DType::f32, {2}, {options.learning_rate, options.eps});
+  file.tensors["random"] = Tensor::from_vector<i64>(
+      {}, {options.seed, updates.to_vector<i64>()[0], options.stochastic_rounding});
+  return file;
+}
+
+EmbeddingOptions saved_options(const Reader& reader) {
+  const std::vector<double> rates = reader.tensor("rates", DType::f32, {2}).to_doubles();
+  return {.feature_tables = reader.tensor("features", DType::i32, {-1}).to_vector<int>(),
+          .pooling = parse_pooling(reader.text("pooling")),
+          .output = storage_of(parse_table_precision(reader.text("output"))),
+          .learning_rate = rates[0],
+          .eps = rates[1],
+          .stochastic_rounding = reader.tensor("random", DType::i64, {3}).to_vector<i64>()[2] != 0};
+}
+
 } // namespace
 
 TensorFile EmbeddingTables::state(const Stream& stream) const {
-  flush(stream);
-  stream.synchronize();
-  TensorFile file{views_of(*this),
-                  {{"format", std::string(format_name)},
-                   {"version", std::string(format_version)},
-                   {"precision", std::string(to_string(options().precision))},
-                   {"optimizer", std::string(to_string(options().optimizer))}}};
-  std::vector<i64> sizes;
-  for (const auto& [rows, width] : shapes())
-    sizes.insert(sizes.end(), {rows, width});
-  const i64 updates = impl_->counter(Counter::updates).to_vector<i64>()[0];
-  file.tensors["shapes"] = Tensor::from_vector({}, sizes, {std::ssize(shapes()), 2});
-  file.tensors["random"] = Tensor::from_vector({}, std::vector{options().seed, updates});
+  TensorFile file = describe(stream, *this, impl_->counter(Counter::updates));
+  for (auto& [name, tensor] : file.tensors) {
+    const Tensor view = std::exchange(tensor, Tensor::empty({}, tensor.dtype(), tensor.shape()));
+    copy(stream, tensor, view);
+  }
   return file;
 }
 
@@ -98,7 +128,7 @@ void EmbeddingTables::restore(const Stream& stream, const TensorFile& state) {
     if (reader.shapes() != shapes())
       fail("its {} tables do not have the shapes of these {}", reader.shapes().size(),
            shapes().size());
-    random = reader.tensor("random", DType::i64, {2}).to_vector<i64>();
+    random = reader.tensor("random", DType::i64, {3}).to_vector<i64>();
   } catch (const ArgumentError& error) {
     fail("{}: cannot restore the state: {}", call_name, error.what());
   }
@@ -111,14 +141,15 @@ void EmbeddingTables::restore(const Stream& stream, const TensorFile& state) {
 }
 
 void EmbeddingTables::save(const Stream& stream, const std::filesystem::path& path) const {
-  save_safetensors(path, state(stream));
+  save_safetensors(path, describe(stream, *this, impl_->counter(Counter::updates)));
 }
 
 EmbeddingTables EmbeddingTables::load(const Stream& stream, const std::filesystem::path& path,
-                                      EmbeddingOptions options) {
+                                      const std::optional<EmbeddingOptions>& given) {
   const TensorFile file = load_safetensors(path);
   try {
     const Reader reader(file);
+    EmbeddingOptions options = given ? *given : saved_options(reader);
     options.precision = parse_table_precision(reader.text("precision"));
     options.optimizer = parse_table_optimizer(reader.text("optimizer"));
     const std::vector<TableShape> shapes = reader.shapes();

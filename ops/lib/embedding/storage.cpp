@@ -155,8 +155,8 @@ EmbeddingTables::Impl::Impl(const Stream& stream, std::vector<TableShape> table_
   else if (options.optimizer == TableOptimizer::rowwise_adagrad)
     state = on_device(DType::f32, {ids});
   if (options.location == TableLocation::managed_caching) {
-    const auto sets = static_cast<i64>(
-        std::ceil(options.cache_load_factor * static_cast<double>(ids) / cache_ways));
+    const double wanted = std::ceil(options.cache_load_factor * static_cast<double>(ids));
+    const i64 sets = ceil_div(static_cast<i64>(wanted), cache_ways);
     const DType dtype = storage_of(options.cache_precision.value_or(options.precision));
     lookup.cache = {on_device(dtype, {sets * cache_ways, lookup.max_width}),
                     on_device(DType::i64, {sets, cache_ways}, -1),

@@ -22,6 +22,13 @@ EmbeddingOptions checked(Device device, const std::vector<TableShape>& shapes,
 void check_learning_rate(double rate);
 i64 pitch_of(i64 width, TablePrecision precision);
 
+/// Of a float dtype.
+constexpr TablePrecision precision_of(DType dtype) {
+  if (dtype == DType::f32)
+    return TablePrecision::fp32;
+  return dtype == DType::f16 ? TablePrecision::fp16 : TablePrecision::bf16;
+}
+
 } // namespace ops::embedding
 
 struct EmbeddingTables::Impl {

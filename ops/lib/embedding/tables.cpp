@@ -141,9 +141,6 @@ EmbeddingTables EmbeddingTables::converted(const Stream& stream, TablePrecision 
 
 std::map<std::string, Argument> EmbeddingTables::lookup_arguments() const {
   const Lookup& lookup = impl_->lookup;
-  const auto output = lookup.output == DType::f32   ? TablePrecision::fp32
-                      : lookup.output == DType::f16 ? TablePrecision::fp16
-                                                    : TablePrecision::bf16;
   return {{"weights", lookup.weights},
           {"layout", lookup.layout},
           {"total_width", lookup.total_width},
@@ -151,7 +148,7 @@ std::map<std::string, Argument> EmbeddingTables::lookup_arguments() const {
           {"width_factor", lookup.common_factor},
           {"pooling", static_cast<i64>(lookup.pooling)},
           {"int4", lookup.bits == 4},
-          {"output", static_cast<i64>(output)}};
+          {"output", static_cast<i64>(precision_of(lookup.output))}};
 }
 
 } // namespace serra

@@ -1,7 +1,7 @@
 // The forward pass of embedding tables as a pure operator. It repairs nothing: a row that does not
 // exist adds nothing, and `validate` names it.
 
-#include "ops/lib/embedding/bounds.h"
+#include "ops/lib/embedding/storage.h"
 #include "ops/lib/registry/entry.h"
 
 namespace serra::ops {
@@ -38,9 +38,34 @@ void lookup(Call& call, const Arguments& in) {
   batch.look_up(call.output(tables.output, batch.output_shape()));
 }
 
+/// The features must tile the output, and lie within the weights.
+void check_layout(const Call& call, const Arguments& in) {
+  const std::vector<i64> layout = in.tensor("layout").to_vector<i64>();
+  const Tensor weights = in.tensor("weights");
+  const i64 size = weights.numel(), factor = in.integer("width_factor");
+  const bool pooled = static_cast<Pooling>(in.integer("pooling")) != Pooling::none;
+  const auto quantized = in.boolean("int4") ? TablePrecision::int4 : TablePrecision::int8;
+  i64 end = 0;
+  for (std::size_t at = 0; at < layout.size(); at += Field::count) {
+    const auto field = std::span(layout).subspan(at, Field::count);
+    const i64 start = field[Field::start], rows = field[Field::rows], width = field[Field::width];
+    const i64 pitch = field[Field::pitch], column = field[Field::column];
+    if (width < 1 || width > in.integer("max_width") || width % factor != 0 ||
+        pitch != (weights.dtype() == DType::i8 ? pitch_of(width, quantized) : width) || start < 0 ||
+        start % table_alignment != 0 || rows < 1 || rows > (size - start) / pitch ||
+        column != (pooled ? end : 0) || (!pooled && width != in.integer("total_width")))
+      call.refuse("row {} of the layout, {}, does not fit the weights and the widths",
+                  at / Field::count, field);
+    end = column + width;
+  }
+  if (end != in.integer("total_width"))
+    call.refuse("the layout has {} columns, but total_width is {}", end, in.integer("total_width"));
+}
+
 void validate(const Stream& stream, const Arguments& in) {
   Call dry = Call::validating(in.schema().name(), stream);
   lookup(dry, in);
+  check_layout(dry, in);
   Call call(in.schema().name(), stream);
   const Lookup tables{.weights = in.tensor("weights"), .layout = in.tensor("layout")};
   const Bags bags{in.tensor("indices"), in.tensor("offsets")};

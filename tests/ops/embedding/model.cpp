@@ -27,6 +27,13 @@ Request random_request(const EmbeddingTables& tables, std::mt19937& random, cons
   return request;
 }
 
+EmbeddingTables example(const Stream& stream, const EmbeddingOptions& options) {
+  EmbeddingTables tables(stream, {{3, 2}, {2, 1}}, options);
+  tables.assign(stream, 0, upload(stream, DType::f32, {3, 2}, iota(6, 1)));
+  tables.assign(stream, 1, upload(stream, DType::f32, {2, 1}, {10, 20}));
+  return tables;
+}
+
 Values contents(const Stream& stream, const EmbeddingTables& tables) {
   Values all;
   for (const auto& [name, tensor] : tables.state(stream).tensors)

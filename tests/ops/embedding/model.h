@@ -26,6 +26,9 @@ struct Draw {
 /// With empty bags, duplicates, pruned rows, and indices before the first bag.
 Request random_request(const EmbeddingTables& tables, std::mt19937& random, const Draw& draw = {});
 
+/// The tables [[1, 2], [3, 4], [5, 6]] and [[10], [20]].
+EmbeddingTables example(const Stream& stream, const EmbeddingOptions& options = {});
+
 /// Every table and every optimizer state, end to end, after a flush.
 Values contents(const Stream& stream, const EmbeddingTables& tables);
 

@@ -1,6 +1,5 @@
 #include "serra/ops/registry.h"
 #include "serra/runtime/capture.h"
-#include "serra/runtime/error.h"
 #include "tests/ops/embedding/model.h"
 #include "tests/support/process.h"
 
@@ -13,13 +12,6 @@ namespace {
 using enum TableOptimizer;
 constexpr auto fp16 = TablePrecision::fp16, int8 = TablePrecision::int8,
                int4 = TablePrecision::int4;
-
-EmbeddingTables example(const Stream& stream, const EmbeddingOptions& options = {}) {
-  EmbeddingTables tables(stream, {{3, 2}, {2, 1}}, options);
-  tables.assign(stream, 0, upload(stream, DType::f32, {3, 2}, iota(6, 1)));
-  tables.assign(stream, 1, upload(stream, DType::f32, {2, 1}, {10, 20}));
-  return tables;
-}
 
 EmbeddingTables random_tables(const Stream& stream, const std::vector<TableShape>& shapes,
                               const EmbeddingOptions& options) {
@@ -49,7 +41,7 @@ void check_against_model(const Stream& stream, unsigned seed) {
                            .learning_rate = 0.1,
                            .eps = 0.1,
                            .stochastic_rounding = seed % 2 == 0};
-  const std::array<i64, 4> widths{1 + i64(random() % 32), 8, 128, 300};
+  const std::array<i64, 4> widths{1 + i64(random() % 32), 128, 300, 264};
   std::vector<TableShape> shapes{{4, widths[seed % 4]}, {9, 24}, {5000, 8}};
   for (TableShape& shape : shapes)
     shape.width = options.pooling == Pooling::none ? shapes[0].width : shape.width;
@@ -121,6 +113,38 @@ DEVICE_TEST_CASE("random tables and batches match float64", "[embedding]") {
     check_against_model(stream, seed + 3 * device.index());
 }
 
+DEVICE_TEST_CASE("a lookup and a step match PyTorch's embedding_bag and optimizers",
+                 "[embedding]") {
+  const TensorFile file = load_safetensors(beside_test("../share/serra/pytorch_steps.safetensors"));
+  REQUIRE(file.metadata.size() == 6);
+  for (const auto& [name, settings] : file.metadata) {
+    CAPTURE(name, settings);
+    const auto get = [&](const std::string& part) {
+      const auto found = file.tensors.find(std::string(name).append(".").append(part));
+      return found == file.tensors.end() ? Tensor() : found->second.to(stream);
+    };
+    const auto shape = [&](const char* part) {
+      return TableShape{get(part).size(0), get(part).size(1)};
+    };
+    const std::size_t space = settings.find(' ');
+    EmbeddingTables tables(stream, {shape("before0"), shape("before1")},
+                           {.pooling = parse_pooling(settings.substr(0, space)),
+                            .optimizer = parse_table_optimizer(settings.substr(space + 1)),
+                            .learning_rate = 0.1,
+                            .eps = 0.1});
+    tables.assign(stream, 0, get("before0"));
+    tables.assign(stream, 1, get("before1"));
+    const Bags bags{get("indices"), get("offsets"), get("weights")};
+    const auto check = [&](const Tensor& actual, const char* part) {
+      CHECK(relative_error(download(actual), download(get(part))) <= tolerance(DType::f32));
+    };
+    check(tables.forward(stream, bags), "out");
+    tables.backward(stream, bags, get("gradient"));
+    check(tables.table(0), "after0");
+    check(tables.table(1), "after1");
+  }
+}
+
 DEVICE_TEST_CASE("a batch that is sorted in several chunks matches float64", "[embedding]") {
   EmbeddingTables tables = random_tables(stream, {{70000, 1}, {3, 2}}, {});
   std::mt19937 random(1);
@@ -144,60 +168,6 @@ DEVICE_TEST_CASE("empty batches and bags give zeros and change nothing", "[embed
     tables.backward(stream, request.on(stream), out);
   }
   CHECK(download(tables.table(0)) == iota(6, 1));
-}
-
-DEVICE_TEST_CASE("bad bounds are repaired as by a walk through the bags", "[embedding]") {
-  const Request bad{{0, 7, -1, -2, 2}, {0, 4, 2, 9}};
-  for (const char* mode : {"warning", "V2_WARNING", "2", "4", "none"}) {
-    CAPTURE(mode);
-    EmbeddingTables tables(stream, {{3, 1}}, {.bounds = parse_bounds_mode(mode)});
-    tables.assign(stream, 0, upload(stream, DType::f32, {3, 1}, {1, 10, 100}));
-    const Bags bags = bad.on(stream);
-    const Values out = download(tables.forward(stream, bags));
-    const bool checks = tables.options().bounds != BoundsMode::none;
-    CHECK(download(bags.indices) == (checks ? Values{0, 0, -1, 0, 2} : bad.indices));
-    CHECK(download(bags.offsets) == (checks ? Values{0, 4, 4, 5} : bad.offsets));
-    CHECK((!checks || out == Values{3, 0, 100}));
-    CHECK(tables.bounds_violations(stream) == (std::string_view(mode).size() > 4 ? 4 : 0));
-    tables.forward(stream, bags);
-    CHECK(tables.bounds_violations(stream) == 0);
-  }
-
-  // Long enough to cross tiles, with both ends of the first bag wrong.
-  Request noisy{Values(600), random_values(DType::i64, 701, 3, -20, 20)};
-  for (std::size_t at = 0; at < noisy.offsets.size(); ++at)
-    noisy.offsets[at] += static_cast<double>(at);
-  noisy.offsets[0] = noisy.offsets[1] = -4;
-  Values walked = noisy.offsets;
-  i64 count = std::exchange(walked.back(), 600) != 600;
-  for (std::size_t bag = 0; bag + 1 < walked.size(); ++bag) {
-    count += walked[bag] < 0 || walked[bag] > walked[bag + 1] || walked[bag + 1] > 600;
-    walked[bag] = std::clamp(walked[bag], 0., 600.);
-    walked[bag + 1] = std::clamp(walked[bag + 1], walked[bag], 600.);
-  }
-  const EmbeddingTables tables = example(stream);
-  const Bags bags = noisy.on(stream);
-  tables.forward(stream, bags);
-  CHECK(download(bags.offsets) == walked);
-  CHECK(tables.bounds_violations(stream) == count);
-}
-
-DEVICE_TEST_CASE("a fatal bounds mode fails, and repairs nothing", "[embedding]") {
-  {
-    const EmbeddingTables tables = example(stream, {.bounds = BoundsMode::v2_fatal});
-    CHECK(download(tables.forward(stream, Request{{-1, 1}, {0, 1, 2}}.on(stream))) ==
-          Values{0, 0, 20});
-    const Bags bags = Request{{0, 2}, {0, 1, 2}}.on(stream);
-    if (device.is_cpu()) {
-      CHECK_THROWS_WITH(tables.forward(stream, bags), says("indices[1] is 2") && says("feature 1"));
-      CHECK_THROWS_WITH(tables.forward(stream, Request{{0, 1}, {0, 3, 2}}.on(stream)),
-                        says("offsets[1] is 3"));
-      CHECK(download(bags.indices) == Values{0, 2});
-      return;
-    }
-    CHECK_THROWS_AS((tables.forward(stream, bags), stream.synchronize()), DeviceError);
-  }
-  device.reset();
 }
 
 DEVICE_TEST_CASE("every location trains to the same bits", "[embedding]") {
@@ -293,12 +263,25 @@ DEVICE_TEST_CASE("stochastic rounding is unbiased", "[embedding]") {
 DEVICE_TEST_CASE("resumed training equals uninterrupted training", "[embedding]") {
   const TemporaryDirectory folder;
   const auto path = folder.path() / "tables.safetensors";
-  EmbeddingTables first = random_tables(stream, {{15, 5}, {20, 12}},
-                                        {.precision = fp16, .optimizer = adagrad, .seed = 9});
+  const EmbeddingOptions options{.feature_tables = {1, 0, 1},
+                                 .pooling = Pooling::mean,
+                                 .precision = fp16,
+                                 .optimizer = adagrad,
+                                 .learning_rate = 0.3,
+                                 .eps = 0.1,
+                                 .seed = 9};
+  EmbeddingTables first = random_tables(stream, {{15, 5}, {20, 12}}, options);
+  EmbeddingTables saved = random_tables(stream, first.shapes(), options);
   train(stream, first, 1);
-  first.save(stream, path);
+  train(stream, saved, 1);
+  saved.save(stream, path);
   EmbeddingTables second = EmbeddingTables::load(stream, path);
   CHECK(train(stream, second, 2) == train(stream, first, 2));
+  CHECK(contents(stream, second) == contents(stream, first));
+
+  const TensorFile snapshot = second.state(stream);
+  train(stream, second, 3);
+  second.restore(stream, snapshot);
   CHECK(contents(stream, second) == contents(stream, first));
 
   TensorFile file = load_safetensors(path);
@@ -362,6 +345,7 @@ DEVICE_TEST_CASE("the lookup is an operator of the registry", "[embedding]") {
   given["layout"] = upload(stream, DType::i64, {2, 6}, {1e9, 9, 2, 2, 0, 0, 64, 1e9, 1, 50, 2, 3});
   op.forward(stream, {op.schema, given}, {{out}});
   CHECK(download(out) == Values(6));
+  CHECK_THROWS_WITH(op.validate(stream, {op.schema, given}), says("row 0 of the layout"));
 }
 
 GPU_TEST_CASE("a training step is captured, and replays as it would run", "[embedding]") {

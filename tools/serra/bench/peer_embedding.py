@@ -19,7 +19,8 @@ class Lookups:
         self.tensors = {name: tensor.to(device) for name, tensor in tensors.items()}
         self.settings = settings | metadata
         self.device = device
-        self.tables = [self.tensors[f"table.{t}"] for t in range(len(tensors["shapes"]))]
+        count = sum(name.startswith("table.") for name in tensors)
+        self.tables = [self.tensors[f"table.{t}"] for t in range(count)]
         self.offsets = self.tensors["offsets"]
         self.gradient = self.tensors["gradient"]
 

@@ -30,7 +30,10 @@ public:
                               options.python.empty() ? 1 : 4)) {
     const double request_bytes = 12. * static_cast<double>(requests_.offsets().back()) +
                                  8. * static_cast<double>(requests_.offsets().size());
-    require_memory(request_bytes * options.iterations, "the requests of --iters runs");
+    const auto held = static_cast<double>(memory_use(Device::cpu()).bytes);
+    require_memory(held + request_bytes * options.iterations +
+                       static_cast<double>(options.flushed_mebibytes << 20),
+                   "the tables and the requests of --iters runs");
     for (int run = 0; run < options.iterations; ++run)
       batches_.push_back(requests_.next_on(stream_));
     out_ = random_like(stream_, tables_.infer(batches_[0]));
@@ -42,8 +45,10 @@ public:
     if (options_.python.empty())
       return true;
     peers_.emplace(options_.python, options_.device);
-    TensorFile file = tables_.state(stream_);
-    std::erase_if(file.tensors, [](const auto& named) { return named.first.starts_with("state"); });
+    TensorFile file;
+    for (int table = 0; table < std::ssize(tables_.shapes()); ++table)
+      file.tensors[fmt::format("table.{}", table)] = tables_.table(table);
+    file.metadata["optimizer"] = to_string(options_.tables.optimizer);
     for (std::size_t run = 0; run < batches_.size(); ++run) {
       file.tensors[fmt::format("indices.{}", run)] = batches_[run].indices;
       if (batches_[run].weights.defined())

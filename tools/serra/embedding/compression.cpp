@@ -62,8 +62,9 @@ public:
         compressed_(make_tables()) {
     const Dims shape{sizes_.batch, sizes_.tables * sizes_.width};
     if (options.device.kind() != DeviceKind::cuda)
-      require_memory(16. * static_cast<double>(shape[0]) * static_cast<double>(shape[1]),
-                     "the outputs");
+      require_memory(static_cast<double>(memory_use(Device::cpu()).bytes) +
+                         20. * static_cast<double>(shape[0]) * static_cast<double>(shape[1]),
+                     "the tables and their outputs");
     for (Tensor* tensor : {&out_, &restored_})
       *tensor = Tensor::empty(stream_, DType::f32, shape);
     gradient_ = random_like(stream_, out_);

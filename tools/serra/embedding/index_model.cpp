@@ -79,7 +79,9 @@ public:
   }
   /// Σ f_k · ln f_k.
   double negative_entropy() const {
-    return sum([](const Run& run) { return (run.end - run.begin) * std::log(run.frequency); });
+    return sum([](const Run& run) {
+      return run.frequency > 0 ? (run.end - run.begin) * std::log(run.frequency) : 0;
+    });
   }
 
 private:
@@ -141,8 +143,12 @@ std::vector<i64> draw_sorted(const IndexModel& model, i64 count, Random& random)
 double zipf_sum(double s, double q, double n) {
   // The first terms as they are, and the rest by the Euler-Maclaurin formula.
   double total = 0;
-  for (; n > 0 && q < 20 + 2 * s && q < 1000; ++q, --n)
-    total += std::pow(q, -s);
+  const auto direct =
+      static_cast<int>(std::min(n, std::clamp(std::ceil(20 + 2 * s - q), 0., 1000.)));
+  for (int k = 0; k < direct; ++k)
+    total += std::pow(q + k, -s);
+  q += direct;
+  n -= direct;
   if (n <= 0)
     return total;
   const auto correction = [&](double x) {
@@ -251,6 +257,7 @@ Estimate estimate_model(std::vector<i64> indices) {
       bad != indices.end())
     fail("element {} is {}, but an index is 0 or more, or -1 if it is pruned",
          bad - indices.begin(), *bad);
+  require_memory(24. * static_cast<double>(indices.size()), "sorting the indices");
   std::erase(indices, -1);
   if (indices.empty())
     fail("there are no indices to estimate from");

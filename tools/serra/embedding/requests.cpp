@@ -41,10 +41,11 @@ void check(const RequestMix& workload) {
   }
   if (!workload.kept.empty() && workload.recorded.empty())
     fail("--tables chooses among the tables of a recorded request, so it needs --requests");
-  if (workload.model && workload.model->max_index > workload.rows &&
-      workload.model->tail_mass() > 0)
-    fail("the index model's max_index is {}, but --num-embeddings is {}", workload.model->max_index,
-         workload.rows);
+  if (const std::optional<IndexModel>& model = workload.model) {
+    const i64 drawn = model->tail_mass() > 0 ? model->max_index : std::ssize(model->hitters);
+    if (drawn > workload.rows)
+      fail("the index model draws from {} rows, but --num-embeddings is {}", drawn, workload.rows);
+  }
   if (workload.batch > (INT32_MAX - 1) / workload.tables)
     fail("--num-tables times --batch-size must be below 2^31 - 1");
 }
@@ -70,6 +71,7 @@ Requests::Requests(RequestMix workload) : workload_(std::move(workload)), random
 }
 
 void Requests::draw_offsets() {
+  require_memory(32. * static_cast<double>(workload_.tables * batch()), "a request's offsets");
   offsets_ = {0};
   for (i64 table = 0; table < workload_.tables; ++table) {
     const i64 mean = workload_.bag_sizes.empty() ? workload_.bag : workload_.bag_sizes[table];

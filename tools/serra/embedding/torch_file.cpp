@@ -131,8 +131,8 @@ Integers read_tensor(const Archive& archive, const PickledTensor& view, i64 most
   if (count == 0)
     return {{}, view.dtype};
   require_memory(sizeof(i64) *
-                     (static_cast<double>(count) + static_cast<double>(view.storage_size)),
-                 "its tensor");
+                     (3 * static_cast<double>(count) + static_cast<double>(view.storage_size)),
+                 "working on its tensor");
   const std::size_t bytes = view.storage_size * size_of(view.dtype);
   const std::string storage = archive.read("data/" + view.storage, bytes);
   if (storage.size() != bytes)

@@ -79,15 +79,16 @@ public:
   /// A copy of float tables in another precision, such as int8, with no optimizer state.
   EmbeddingTables converted(const Stream& stream, TablePrecision precision) const;
 
-  /// Flushes, waits, and gives all that training needs to resume, for `save_safetensors`. The
-  /// tensors are views.
+  /// Flushes, waits, and copies to the host all that training needs to resume.
   TensorFile state(const Stream& stream) const;
-  /// Takes the state of tables with the same shapes, precision and optimizer, or changes nothing.
+  /// Takes the tables, optimizer state and random stream of tables with the same shapes, precision
+  /// and optimizer, or changes nothing. Other options stay as they are.
   void restore(const Stream& stream, const TensorFile& state);
   void save(const Stream& stream, const std::filesystem::path& path) const;
-  /// The shapes, precision, optimizer and seed are the file's, whatever `options` says.
+  /// With the options that were saved, in the device's own memory. Given `options`, only the
+  /// precision, optimizer and seed are the file's.
   static EmbeddingTables load(const Stream& stream, const std::filesystem::path& path,
-                              EmbeddingOptions options = {});
+                              const std::optional<EmbeddingOptions>& options = std::nullopt);
 
   /// The arguments with which the registry's "embedding_lookup" reads these tables, as in a graph:
   /// all but `indices`, `offsets` and `per_sample_weights`. With a cache, `flush` first.

@@ -1,5 +1,6 @@
 // What the embedding kernels share: a feature's bags and rows, the cache, and runs of items. Every
-// access goes through a view, so no index, offset or layout can lead outside a buffer.
+// access goes through a view, so no index, offset or layout can take a value from outside a buffer,
+// or write there.
 #pragma once
 
 #include "ops/lib/kernels/embedding/kernels.h"
