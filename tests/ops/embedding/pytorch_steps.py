@@ -41,7 +41,8 @@ def step(pooling: str, optimizer: str, weighted: bool) -> dict[str, torch.Tensor
 
 
 def main() -> None:
-    tensors, metadata = {}, {}
+    tensors: dict[str, torch.Tensor] = {}
+    metadata = {}
     poolings = [("sum", False), ("sum", True), ("mean", False)]
     cases = itertools.product(poolings, ["sgd", "adagrad"])
     for seed, ((pooling, weighted), optimizer) in enumerate(cases):
