@@ -10,7 +10,7 @@ find_path(SERRA_XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 find_package(fmt REQUIRED)
 if(fmt_VERSION_MAJOR EQUAL 9)
   add_library(serra_fmt STATIC ${CMAKE_CURRENT_LIST_DIR}/fmt.cpp)
-  serra_configure(serra_fmt)
+  serra_configure(serra_fmt ALONE)
   target_include_directories(serra_fmt SYSTEM PUBLIC
     $<TARGET_PROPERTY:fmt::fmt,INTERFACE_INCLUDE_DIRECTORIES>)
 else()

@@ -7,6 +7,7 @@ target_link_libraries(serra-simcuda PRIVATE
   serra_cuda_headers serra_fmt Threads::Threads ${CMAKE_DL_LIBS})
 # The host must round exactly where the PTX does, and errno would keep sqrt from vectorising.
 target_compile_options(serra-simcuda PRIVATE -ffp-contract=off -fno-math-errno)
+target_precompile_headers(serra-simcuda PRIVATE ${SERRA_STANDARD_HEADER})
 # Its calls to its own cu* functions must not reach a real driver in the same process.
 target_link_options(serra-simcuda PRIVATE LINKER:-Bsymbolic LINKER:--gc-sections LINKER:-z,nodelete
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/driver/exports.map)

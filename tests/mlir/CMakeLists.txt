@@ -12,6 +12,5 @@ serra_add_lit_test(passes ${CMAKE_CURRENT_SOURCE_DIR}/lit)
 
 # The library hides the compiler's classes, so this links their objects itself.
 serra_add_test(analysis SOURCES index_analysis_test.cpp layout_test.cpp LIBRARIES serra_mlir)
-target_link_libraries(serra-test-analysis PRIVATE serra_mlir_headers)
+serra_use_mlir(serra-test-analysis)
 target_link_options(serra-test-analysis PRIVATE LINKER:--gc-sections LINKER:--strip-all)
-add_dependencies(serra-test-analysis serra_mlir_generated)
