@@ -7,8 +7,6 @@
 #include "serra/dsl/reduce.h"
 #include "serra/dsl/shape.h"
 #include "serra/dsl/view.h"
-#include "serra/graph/compile.h"
-#include "serra/graph/ops.h"
 #include "serra/jit/autotune.h"
 #include "serra/jit/control.h"
 #include "serra/jit/kernel.h"
@@ -28,3 +26,9 @@
 #include "serra/runtime/safetensors.h"
 #include "serra/runtime/series_timer.h"
 #include "serra/runtime/unified.h"
+
+// A program that builds no graphs need not have their folder on its include path.
+#if __has_include("serra/graph/compile.h")
+#include "serra/graph/compile.h"
+#include "serra/graph/ops.h"
+#endif

@@ -45,6 +45,16 @@ PORTABLE_TEST_CASE("a slice of the random graphs agree", "[random]") {
   compare(stream, device.is_cpu() ? 0 : 5, device.is_cpu() ? 5 : 8);
 }
 
+TEST_CASE("a fused comparison sees 16-bit values as they would be stored", "[random]") {
+  Harness t;
+  const Value x = t.input(upload({}, F16, {2048, 0.1}));
+  t.output(equal(x + 0.5, x));
+  t.output(equal(x, 0.1));
+  const std::vector<Tensor> results = t.run({});
+  CHECK(download(results[0]) == Values{1, 0});
+  CHECK(download(results[1]) == Values{0, 1});
+}
+
 TEST_CASE("random graphs survive printing, and being optimised twice", "[random]") {
   for (std::uint64_t seed = 0; seed < 60; ++seed) {
     CAPTURE(seed);

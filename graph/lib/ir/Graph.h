@@ -72,6 +72,8 @@ inline GemmLayout flipped(GemmLayout layout, Matrix matrix) {
 
 /// Whether it is known when the graph is compiled.
 bool isConstant(Value value);
+/// Whether an op reads or writes at a position that depends on a dimension.
+bool hasDynamicPosition(Operation* op);
 /// Whether the op only describes its source's memory anew.
 bool isView(Operation* op);
 

@@ -81,6 +81,31 @@ bool isConstant(Value value) {
   return isa<ConstantOp, FillOp, PrecomputeOp>(value.getDefiningOp()) && is_static(shapeOf(value));
 }
 
+bool hasDynamicPosition(Operation* op) {
+  return llvm::TypeSwitch<Operation*, bool>(op)
+      .Case<SliceOp, SplitOp>([](auto part) { return !part.getBegin().is_static(); })
+      .Case([](InsertOp insert) { return !is_static(insert.getStarts()); })
+      .Default(false);
+}
+
+/// Of the windows whose place is static, in the chain that ends at `last`.
+static void checkDisjoint(InsertOp last) {
+  std::vector<std::pair<int64_t, int64_t>> windows;
+  for (InsertOp insert = last; insert; insert = insert.getDestination().getDefiningOp<InsertOp>()) {
+    const Sizes starts = insert.getStarts();
+    for (auto [start, input] : llvm::zip(starts, insert.getInputs())) {
+      const Size length = shapeOf(input)[insert.getAxis()];
+      if (insert.getAxis() == last.getAxis() && start.is_static() && length.is_static() &&
+          length.constant() > 0)
+        windows.emplace_back(start.constant(), start.constant() + length.constant());
+    }
+  }
+  llvm::sort(windows);
+  for (size_t i = 1; i < windows.size(); ++i)
+    if (windows[i].first < windows[i - 1].second)
+      fail("two windows of insert overlap at position {}", windows[i].first);
+}
+
 bool isView(Operation* op) {
   return llvm::TypeSwitch<Operation*, bool>(op)
       .Case<SliceOp, TransposeOp, BroadcastOp>([](auto view) { return view.getView(); })
@@ -96,6 +121,11 @@ void checkBounds(Operation* op, const Ranges& ranges) {
     checkWindows(split.getSource(), split.getAxis(), split.getStarts(), op->getResults(), ranges);
   if (auto insert = dyn_cast<InsertOp>(op))
     checkWindows(insert, insert.getAxis(), insert.getStarts(), insert.getInputs(), ranges);
+  auto continues = [&](OpOperand& use) {
+    return isa<InsertOp>(use.getOwner()) && use.getOperandNumber() == 0;
+  };
+  if (auto insert = dyn_cast<InsertOp>(op); insert && llvm::none_of(op->getUses(), continues))
+    checkDisjoint(insert);
   if (auto input = dyn_cast<InputOp>(op); input && input.getDividesAttr())
     checkDeclared(input.getDividesAttr().getValue(), ranges);
 }
@@ -163,7 +193,8 @@ LogicalResult PrecomputeOp::verifyRegions() {
       return (value.getParentBlock() == getBody() && is_static(shapeOf(value))) ||
              (value.getDefiningOp() && isConstant(value));
     };
-    if (!llvm::all_of(op.getOperands(), isKnown) || !llvm::all_of(op.getResults(), isKnown))
+    if (!llvm::all_of(op.getOperands(), isKnown) || !llvm::all_of(op.getResults(), isKnown) ||
+        hasDynamicPosition(&op))
       return op.emitOpError("cannot be precomputed: it needs constants of static shape");
   }
   return success();

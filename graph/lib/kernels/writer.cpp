@@ -72,11 +72,15 @@ std::vector<Tile> evaluate(const Formula& formula, std::span<const DType> types,
     for (const int operand : std::span(node.operands).subspan(node.function == Function::select))
       if (operand >= 0 && formula[operand].function != Function::literal)
         dtype = node_types[operand];
-    auto operand = [&](int position) {
+    auto operand = [&](int position) -> Tile {
       const int from = node.operands.at(position);
       if (from >= 0 && formula[from].function == Function::literal && !is_floating(dtype))
         return full({}, static_cast<i64>(formula[from].number), dtype);
-      return from < 0 ? Tile() : widened(values[from]);
+      if (from < 0)
+        return Tile();
+      // A comparison, or a cast to an integer, would turn a skipped rounding into another answer.
+      const bool decides = is_floating(dtype) && !is_floating(node_types[values.size()]);
+      return widened(decides ? cast(values[from], dtype) : values[from]);
     };
     values.push_back(apply(node, operand(0), operand(1), operand(2)));
   }

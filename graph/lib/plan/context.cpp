@@ -50,6 +50,18 @@ public:
         executor_(plan_, checked_arena(plan_, stream, arena)),
         arena_(Tensor::view(arena, DType::i8, {plan_.arena_bytes})) {}
 
+  Impl(const Impl&) = delete;
+  Impl& operator=(const Impl&) = delete;
+
+  /// The weights are freed in the order of the default stream, so that must follow the last run.
+  ~Impl() {
+    try {
+      if (!plan_.device.is_cpu() && !stream_.is_capturing())
+        Stream(plan_.device).wait(stream_.record());
+    } catch (const Error&) { // NOLINT(bugprone-empty-catch): a ruined device runs nothing more.
+    }
+  }
+
   /// A context holds the caller's tensors only for as long as one of these lives.
   class Binding {
   public:

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <future>
 #include <set>
 
@@ -38,8 +39,9 @@ std::set<i64> telling_values(const Dimension& dimension) {
       values.insert(std::clamp(value, dimension.min, dimension.max));
   };
   add_from(dimension.min);
-  for (i64 power = residues; power < std::min<i64>(dimension.max, 4096); power *= 2)
+  for (i64 power = residues; power <= dimension.max / 2; power *= 2)
     add_from(power);
+  add_from(static_cast<i64>(std::bit_floor(static_cast<std::uint64_t>(dimension.max))));
   add_from(dimension.max - residues);
   return values;
 }

@@ -125,7 +125,8 @@ struct ApplyPadding : impl::ApplyPaddingBase<ApplyPadding> {
 LogicalResult precompute(Operation* op, PatternRewriter& rewriter) {
   auto isStatic = [](Value result) { return is_static(shapeOf(result)); };
   if (op->getNumOperands() == 0 || op->getNumResults() == 0 || !isa<ModelOp>(op->getParentOp()) ||
-      !llvm::all_of(op->getOperands(), isConstant) || !llvm::all_of(op->getResults(), isStatic))
+      !llvm::all_of(op->getOperands(), isConstant) || !llvm::all_of(op->getResults(), isStatic) ||
+      hasDynamicPosition(op))
     return rewriter.notifyMatchFailure(op, "it depends on the run");
   if (isa<BroadcastOp>(op))
     return rewriter.notifyMatchFailure(op, "its result is larger to keep than to read as a view");

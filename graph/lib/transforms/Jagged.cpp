@@ -267,7 +267,8 @@ LogicalResult fuseSelfAttention(CallOp last, PatternRewriter& rewriter) {
 
   Value q = first.getTensor("x"), k = first.getTensor("y"), v = last.getTensor("y");
   Value offsets = last.getTensor("y_offsets");
-  if (!llvm::all_equal({offsets, first.getTensor("x_offsets"), first.getTensor("y_offsets")}) ||
+  if (!llvm::all_equal({offsets, first.getTensor("x_offsets"), first.getTensor("y_offsets"),
+                        softmax.getTensor("offsets"), last.getTensor("z_offsets")}) ||
       !llvm::all_equal({first.getTensor("z_offsets"), softmax.getTensor("offsets_total"),
                         last.getTensor("x_offsets")}) ||
       !llvm::all_equal({q.getType(), k.getType(), v.getType()}))

@@ -50,3 +50,13 @@ graph.model version 1 {
   // expected-error @+1 {{a model cannot hold arith.constant}}
   %c = arith.constant 1 : i32
 }
+
+// -----
+
+graph.model version 1 {
+  %x = graph.input "x" : f32[2]
+  %e = graph.empty : f32[4]
+  %first = graph.insert %x into %e axis 0 at [0] : f32[2] -> f32[4]
+  // expected-error @+1 {{two windows of insert overlap at position 1}}
+  %y = graph.insert %x into %first axis 0 at [1] : f32[2] -> f32[4]
+}
