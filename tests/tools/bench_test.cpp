@@ -101,9 +101,10 @@ TEST_CASE("every benchmark agrees with its formulas, and with no others", "[benc
 }
 
 DEVICE_TEST_CASE("a run checks its results; the simulator has no times", "[bench]") {
-  const auto records = records_of(run_serra(
-      {"bench", "--device", to_string(device), "--small", "--rounds", "1", "--op",
-       "sll_jagged_softmax,matmul", "--workload", "short,square", "--dtype", "bf16", "--json"}));
+  const auto records =
+      records_of(run_serra({"bench", "--device", to_string(device), "--small", "--rounds", "1",
+                            "--op", "sll_jagged_softmax,matmul", "--workload", "short,square",
+                            "--dtype", "bf16", "--direction", "forward,backward", "--json"}));
   REQUIRE(records.size() == 5);
   CHECK(records[2].at("direction") == "backward");
   for (const Json& record : std::span(records).subspan(1, 3)) {

@@ -22,9 +22,10 @@ constexpr int most_calls = 200;
 constexpr auto pause_between_turns = std::chrono::milliseconds(30);
 /// A form this many times slower than another of its family gets no second turn.
 constexpr double hopeless_ratio = 3;
-/// Nor does a peer whose call takes this long. If its checked call is long and hopeless, or takes
-/// three times this, that is its turn.
+/// Nor does a peer whose call takes this long.
 constexpr double slow_ms = 1000;
+/// The checked call is cold, so it stands for a turn only if it is far slower than either.
+constexpr double cold_ratio = 10;
 /// Peers need several times as much again.
 constexpr double cpu_gigabytes = 3, gpu_gigabytes = 20;
 /// A larger copy than this many caches is no slower.
@@ -118,7 +119,7 @@ public:
       if (contestant.error > trial_.tolerance())
         contestant.remark = "WRONG, so not timed";
       else if (contestant.check_ms >
-               std::clamp(hopeless_ratio * quickest_check(contestant), slow_ms / 2, 3 * slow_ms))
+               std::clamp(cold_ratio * quickest_check(contestant), slow_ms, cold_ratio * slow_ms))
         contestant.milliseconds = {contestant.check_ms};
     }
     return result_.contestants.front().remark.empty();

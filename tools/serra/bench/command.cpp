@@ -28,7 +28,7 @@ void add_options(CLI::App& command, BenchOptions& options) {
     names.append(benchmark.name).append(", ");
   add_list("--op", options.operators, (names + "or a name in the registry").c_str());
   add_list("--workload", options.workloads, "short, uniform, skewed, long or square");
-  add_list("--direction", options.directions, "By default both")
+  add_list("--direction", options.directions, "By default both; forward for --op with --json")
       ->check(CLI::IsMember({"forward", "backward"}));
   const auto set_dtypes = [&](const std::vector<std::string>& dtypes) {
     for (const std::string& name : dtypes)
@@ -120,6 +120,10 @@ std::function<ExitStatus()> add_bench(CLI::App& command) {
       report.finish();
       return success;
     }
+    // A script that names its operators finds one record for each workload and dtype.
+    if (BenchOptions& options = choices->bench;
+        options.report.json && !options.operators.empty() && options.directions.empty())
+      options.directions = {"forward"};
     choices->bench.device = choices->device.open();
     return bench(choices->bench);
   };

@@ -16,6 +16,7 @@ Each request is a line of JSON on descriptor 3, and gets one line in reply:
 Beside the simulator, the GPU's forms run on the CPU, with Triton's interpreter.
 """
 
+import ctypes
 import importlib.metadata
 import itertools
 import json
@@ -174,7 +175,16 @@ def record_event() -> torch.cuda.Event:
     return event
 
 
+def keep_freed_memory() -> None:
+    """Spares the peers a page fault for each new output, as Serra's allocator spares Serra."""
+    trim_threshold, mmap_max = -1, -4
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(trim_threshold, 2**31 - 1)
+    mallopt(mmap_max, 0)
+
+
 def main() -> None:
+    keep_freed_memory()
     warnings.simplefilter("ignore")
     try:
         connection = socket.socket(fileno=3)
