@@ -1,6 +1,31 @@
 #include "jit/lib/noted_launch.h"
 
+#include "runtime/lib/copy_guard.h"
+#include "runtime/lib/fail.h"
+
+#include <utility>
+
 namespace serra::jit {
+namespace {
+
+/// Operators read the offsets that their kernels take, which no kernel changes.
+void refuse_overtaking(const Tensor& destination, const Tensor& source) {
+  for (NotedLaunch& launch : *launch_state().noted) {
+    const auto is_offsets = [&](const NotedLaunch::Argument& argument) {
+      const auto* jagged = std::get_if<JaggedTensor>(&argument);
+      return jagged && overlaps(jagged->offsets, source);
+    };
+    const bool reads_offsets = std::ranges::any_of(launch.arguments, is_offsets);
+    launch.for_each_tensor([&](const Tensor& tensor, bool) {
+      if (overlaps(tensor, destination) || (!reads_offsets && overlaps(tensor, source)))
+        fail("a tuned launcher cannot copy {} after a launch that uses it, since its launches are "
+             "held back; copy with a kernel, or outside the launcher",
+             to_string(tensor));
+    });
+  }
+}
+
+} // namespace
 
 std::vector<NotedLaunch::Argument> NotedLaunch::own(std::span<const LaunchArgument> arguments) {
   const auto owned = []<class T>(const T& value) -> Argument {
@@ -48,7 +73,11 @@ LaunchState& launch_state() {
 std::vector<NotedLaunch> note_launches(const Stream& stream, const std::function<void()>& work) {
   struct Restore {
     LaunchState before = launch_state();
-    ~Restore() { launch_state() = before; }
+    CopyGuard guard = std::exchange(copy_guard(), refuse_overtaking);
+    ~Restore() {
+      launch_state() = before;
+      copy_guard() = guard;
+    }
   } restore;
   std::vector<NotedLaunch> launches;
   launch_state().noted = &launches;

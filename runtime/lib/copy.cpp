@@ -1,6 +1,7 @@
 // Moving elements between tensors. The runtime has no kernels, so strides are undone on the host.
 
 #include "runtime/cuda/context.h"
+#include "runtime/lib/copy_guard.h"
 #include "runtime/lib/layout.h"
 
 #include <cstring>
@@ -94,7 +95,14 @@ void upload(const Stream& stream, const Tensor& destination, const Tensor& sourc
 
 } // namespace
 
+CopyGuard& copy_guard() {
+  thread_local constinit CopyGuard guard = nullptr;
+  return guard;
+}
+
 void copy(const Stream& stream, const Tensor& destination, const Tensor& source) {
+  if (copy_guard())
+    copy_guard()(destination, source);
   require_memory(destination, "the destination of a copy");
   require_memory(source, "the source of a copy");
   const Device to = destination.device();

@@ -127,6 +127,39 @@ DEVICE_TEST_CASE("scratch may differ between candidates", "[autotune]") {
             .verdict == Verdict::measured);
 }
 
+TEST_CASE("neither a huge value nor a hidden result lets a wrong candidate through", "[autotune]") {
+  const Session session;
+  const Stream stream;
+  const std::vector<TileConfig> candidates{{{32, 1}, 1}, {{32, 0}, 1}};
+  Values values(120, 1);
+  values[0] = -1e9;
+  Doubling doubling(stream);
+  doubling.out = doubling.x = upload(stream, DType::f32, values);
+  const auto skips_the_rest = [&](const TileConfig& config) {
+    twice.launch(stream, config.tiles[1] ? 4 : 1, doubling.x, doubling.x, 1, 32);
+  };
+  CHECK(Autotuner("a", candidates).choose(stream, {}, skips_the_rest).trials.at(1).verdict ==
+        Verdict::differs);
+  const auto allocates = [&](const TileConfig& config) {
+    doubling.out = Tensor::empty(stream, DType::f32, {120});
+    doubling(config);
+  };
+  CHECK_THAT(Autotuner("b", candidates).choose(stream, {}, allocates).trials.at(1).reason,
+             says("cannot be checked"));
+}
+
+TEST_CASE("a launcher's copy cannot overtake its launches", "[autotune]") {
+  const Session session;
+  Doubling doubling{Stream()};
+  const auto copies_back = [&](const TileConfig& config) {
+    doubling.out = Tensor::zeros({}, DType::f32, {120});
+    doubling(config);
+    copy({}, doubling.x, doubling.out);
+  };
+  CHECK_THROWS_WITH(Autotuner("a", four).launch({}, {}, copies_back), says("cannot copy"));
+  CHECK(download(doubling.x) == Values(120, 1));
+}
+
 SIM_TEST_CASE("each mode reads and writes records as it says", "[autotune]") {
   const Session session(TuningMode::cache_only);
   const Doubling doubling(stream);

@@ -33,7 +33,9 @@ TEST_CASE("tuned operators are right, and tune once", "[tuning]") {
   CHECK(jit_statistics().tuned - before == 2);
 
   // Each record lists its trials.
-  for (const auto& file : cache.files())
-    if (file.extension() == ".tuning")
-      CHECK_THAT(read_file(file), says(" ms") && !says("the default makes it"));
+  auto records = cache.files();
+  std::erase_if(records, [](const auto& file) { return file.extension() != ".tuning"; });
+  CHECK(records.size() == 2);
+  for (const auto& file : records)
+    CHECK_THAT(read_file(file), says(" ms") && !says("the default makes it"));
 }

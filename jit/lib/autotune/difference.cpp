@@ -14,16 +14,32 @@ std::span<const T> elements(const Tensor& tensor) {
   return {static_cast<const T*>(tensor.data()), static_cast<std::size_t>(tensor.numel())};
 }
 
+/// The size that errors are measured against: the largest, but a few huge values, such as those of
+/// a mask, must not excuse errors in all the others.
+template <class T>
+float typical_size(std::span<const T> values) {
+  constexpr std::size_t most_samples = 1 << 16;
+  constexpr float spread = 256;
+  std::vector<float> sizes;
+  for (std::size_t i = 0; i < values.size(); i += values.size() / most_samples | 1)
+    if (const float size = std::abs(static_cast<float>(values[i])); std::isnormal(size))
+      sizes.push_back(size);
+  if (sizes.empty())
+    return 0;
+  const auto quartile = sizes.begin() + std::ssize(sizes) / 4;
+  std::ranges::nth_element(sizes, quartile);
+  return std::min(std::ranges::max(sizes), spread * *quartile);
+}
+
 /// The position of the first difference, or the number of elements.
 template <class T>
 i64 compare_floats(const Tensor& actual, const Tensor& expected, double tolerance) {
-  float scale = 0;
-  for (const T value : elements<T>(expected))
-    if (const float size = std::abs(static_cast<float>(value)); std::isfinite(size))
-      scale = std::max(scale, size);
+  const float scale = typical_size(elements<T>(expected));
   const auto close = [&](T left, T right) {
     const auto a = static_cast<float>(left), b = static_cast<float>(right);
-    return a == b || std::abs(a - b) <= tolerance * scale || (std::isnan(a) && std::isnan(b));
+    if (!std::isfinite(b))
+      return a == b || (std::isnan(a) && std::isnan(b));
+    return std::abs(a - b) <= tolerance * std::max(scale, std::abs(b));
   };
   const auto found = elements<T>(actual);
   return std::ranges::mismatch(found, elements<T>(expected), close).in1 - found.begin();

@@ -187,6 +187,10 @@ private:
     stream_.synchronize();
     if (simulated())
       candidate.trial.count = simulator_count() - before;
+    if (outputs_.empty() && &candidate != &candidates_.front())
+      return candidate.drop(
+          Verdict::differs,
+          "it writes no tensor that outlives the launcher, so it cannot be checked");
     for (std::size_t index = 0; index < outputs_.size(); ++index) {
       const Tensor found = download(outputs_[index]);
       if (&candidate == &candidates_.front())
