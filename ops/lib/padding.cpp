@@ -95,8 +95,9 @@ Tensor pad_blocks(Call& call, const JaggedTensor& x, i64 bound, double padding) 
   i64 batch = declare_blocks(call, x);
   check_padding(call, x.values.dtype(), bound, padding);
   Tensor out = call.output(x.values.dtype(), {batch, bound, bound});
-  // Every program fills a whole tile, however small its block, so on a CPU too the tiles are large.
-  constexpr int rows = 32, columns = 64;
+  // Every program fills a whole tile, however small its block, so a GPU's tiles are large too.
+  auto [rows, columns] = block_tiling(call.stream().device());
+  rows = std::max(rows, 32);
   if (call.writes(out))
     pad_blocks_kernel().launch(call.stream(),
                                {ceil_div(bound, columns), ceil_div(bound, rows), batch}, x, out,

@@ -6,6 +6,7 @@
 #include "ops/lib/kernels/kernels.h"
 #include "ops/lib/lengths.h"
 #include "ops/lib/schedule.h"
+#include "serra/jit/control.h"
 
 #include <algorithm>
 #include <ranges>
@@ -63,7 +64,10 @@ Tensor ops::long_first(const Call& call, const JaggedTensor& tiled, const Jagged
                        std::optional<i64> longest) {
   const i64 batch = tiled.offsets.size(0) - 1, rows = walked.values.size(0);
   Tensor schedule;
-  if (batch > 1 && walked.offsets.size(0) == batch + 1 && rows >= least_rows) {
+  // Whether a later call needs the kernel depends on its lengths.
+  if (is_precompiling() && longest && !call.stream().device().is_cpu())
+    divided_on_gpu(call, tiled, walked);
+  else if (batch > 1 && walked.offsets.size(0) == batch + 1 && rows >= least_rows) {
     if (call.stream().device().is_cpu())
       schedule = cpu_threads() > 1 ? sorted_on_host(call, tiled, walked) : Tensor();
     else if (batch >= least_gpu_batch && batch <= most_gpu_batch &&

@@ -1,6 +1,9 @@
 // Products of small integers, which are exact, in the shapes where the lowerings differ.
 
 #include "tests/dsl/run.h"
+#include "tests/support/process.h"
+
+#include <algorithm>
 
 using namespace serra;
 using namespace serra::test;
@@ -104,4 +107,19 @@ DEVICE_TEST_CASE("a mask is skipped only where it hides nothing", "[product]") {
             static_cast<i32>(first + column) >= row && column < 255 ? row + column % 64 : -1);
     CHECK((download(out) == expected));
   }
+}
+
+TEST_CASE("bf16 compiles to the pair instruction for a processor that has it", "[product]") {
+  const TemporaryDirectory dump;
+  const Tensor x = Tensor::placeholder(Device::cpu(), DType::bf16, {32, 32});
+  set_dump_directory(dump.path());
+  set_cpu_features("+avx512f,+avx512bf16");
+  Kernel("pairs", [](const Dense<>& a) {
+    store(a, {0, 0}, dot(load(a, {0, 0}, {32, 32}), load(a, {0, 0}, {32, 32})));
+  }).precompile(Device::cpu(), x);
+  set_cpu_features("");
+  set_dump_directory({});
+  CHECK(std::ranges::any_of(dump.files(), [](const auto& file) {
+    return file.extension() == ".s" && read_file(file).find("vdpbf16ps") != std::string::npos;
+  }));
 }

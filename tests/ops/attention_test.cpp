@@ -1,6 +1,7 @@
 #include "serra/serra.h"
 #include "tests/ops/reference.h"
 #include "tests/support/devices.h"
+#include "tests/support/process.h"
 
 #include <cmath>
 
@@ -129,6 +130,8 @@ DEVICE_TEST_CASE("lengths and batch sizes share one attention kernel", "[attenti
 }
 
 SIM_TEST_CASE("bf16 attention uses tensor cores and spills nothing", "[attention]") {
+  const TemporaryDirectory cache;
+  const ScopedVariable variable("SERRA_CACHE_DIR", cache.path().c_str());
   for (i64 width : {64, 128}) {
     CAPTURE(width);
     // The i32 offsets make these variants new, and so the last in the list.
@@ -141,6 +144,13 @@ SIM_TEST_CASE("bf16 attention uses tensor cores and spills nothing", "[attention
     CHECK_THAT(kernel.ptx, says("cp.async.cg"));
     CHECK(kernel.registers > 0);
     CHECK(kernel.spill_bytes == 0);
+  }
+  // ptxas says only in its log, which the cache keeps, that it made each wgmma wait for the last.
+  REQUIRE(!cache.files().empty());
+  for (const auto& file : cache.files()) {
+    const std::string entry = read_file(file);
+    CHECK(entry.find("ptxas info") != std::string::npos);
+    CHECK(entry.find("serialized") == std::string::npos);
   }
 }
 

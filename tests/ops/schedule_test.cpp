@@ -54,3 +54,23 @@ DEVICE_TEST_CASE("a scheduled softmax matches float64", "[schedule]") {
   Values expected = softmax_reference(download(x), lengths, 1, 500);
   CHECK(relative_error(download(out), expected) <= tolerance(x.dtype()));
 }
+
+SIM_TEST_CASE("precompiling readies the schedule that a later batch needs", "[schedule]") {
+  const Tensor few = Tensor::placeholder(device, DType::f16, {10, 1});
+  precompile(
+      [&] { jagged_softmax(stream, {few, Tensor::placeholder(device, DType::i32, {3})}, 9); });
+  const auto before = jit_statistics().traced;
+  const Lengths lengths(600, 8);
+  jagged_softmax(stream,
+                 {Tensor::zeros(stream, DType::f16, {total(lengths), 1}),
+                  offsets_of(stream, lengths, DType::i32)},
+                 999);
+  CHECK(jit_statistics().traced == before);
+}
+
+SIM_TEST_CASE("a schedule of bad offsets leads nowhere outside the values", "[schedule]") {
+  const Tensor offsets = random_tensor(stream, DType::i32, {600}, 1, -2e6, 2e6);
+  const Tensor x = Tensor::zeros(stream, DType::f16, {4096, 1});
+  jagged_softmax(stream, {x, offsets}, 999);
+  CHECK_NOTHROW(stream.synchronize());
+}
