@@ -53,13 +53,20 @@ def object_file(words: list[str]) -> str:
 
 
 def affected(commands: dict[Path, list[str]], build: Path, commit: str) -> set[Path]:
-    """The sources that differ from a commit's, and for each header that does, one that includes it."""
+    """The sources that differ from a commit's, and one user of each header that does."""
     git = ["git", "-C", str(ROOT)]
-    diff = subprocess.run([*git, "diff", "-z", "--name-only", commit, "--"], capture_output=True, text=True, check=False)
+    diff = subprocess.run(
+        [*git, "diff", "-z", "--name-only", commit, "--"],
+        capture_output=True,
+        text=True,
+        check=False,
+    )
     if diff.returncode != 0:
         print(f"clang-tidy: this clone lacks {commit}, so all files are checked")
         return set(commands)
-    new = subprocess.check_output([*git, "ls-files", "-z", "--others", "--exclude-standard"], text=True)
+    new = subprocess.check_output(
+        [*git, "ls-files", "-z", "--others", "--exclude-standard"], text=True
+    )
     changed = {ROOT / name for name in (diff.stdout + new).split("\0")}
     chosen = changed & commands.keys()
 
@@ -67,7 +74,11 @@ def affected(commands: dict[Path, list[str]], build: Path, commit: str) -> set[P
     includes = {}
     for record in listing.strip().split("\n\n"):
         title, *paths = record.splitlines()
-        includes[title.split(":")[0]] = changed & {Path(os.path.normpath(build / path.strip())) for path in paths if not path.strip().startswith("/usr")}
+        includes[title.split(":")[0]] = changed & {
+            Path(os.path.normpath(build / path.strip()))
+            for path in paths
+            if not path.strip().startswith("/usr")
+        }
     covered: set[Path] = set()
     for source in sorted(commands, key=lambda source: source not in chosen):
         if headers := includes.get(object_file(commands[source]), set()) - covered:
@@ -92,7 +103,9 @@ def main() -> int:
     build = options.build.resolve()
     commands = commands_by_source(build)
     if options.since:
-        commands = {source: commands[source] for source in sorted(affected(commands, build, options.since))}
+        commands = {
+            source: commands[source] for source in sorted(affected(commands, build, options.since))
+        }
     settings = settings_digest()
 
     def check(source: Path) -> bool:
