@@ -13,4 +13,11 @@ add_test(NAME public_headers COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -M
   -x c++ ${PROJECT_SOURCE_DIR}/include/serra/serra.h COMMAND_EXPAND_LISTS)
 set_tests_properties(public_headers PROPERTIES
   PASS_REGULAR_EXPRESSION "serra/jit/kernel.h" FAIL_REGULAR_EXPRESSION "error:|/(llvm|mlir|fmt)/|cuda\\\\.h")
+# Users' compilers need not be the one that built Serra.
+find_program(SERRA_GXX g++)
+if(SERRA_GXX)
+  add_test(NAME public_headers.gcc COMMAND ${SERRA_GXX} -std=c++20 -fsyntax-only -Wall -Werror
+    "-I$<JOIN:$<TARGET_PROPERTY:serra,INTERFACE_INCLUDE_DIRECTORIES>,;-I>"
+    ${PROJECT_SOURCE_DIR}/examples/08_ranking_model.cpp COMMAND_EXPAND_LISTS)
+endif()
 serra_add_test(mutation SOURCES mutation_test.cpp LIBRARIES serra)

@@ -34,7 +34,7 @@ public:
 
   /// Stops its region as it is destroyed, also by an exception. It never throws from there: an
   /// error is kept for the timer's next `start`, `poll` or `flush`.
-  class [[nodiscard]] SERRA_API Recording {
+  class SERRA_API Recording {
   public:
     Recording(const Recording&) = delete;
     Recording& operator=(const Recording&) = delete;
@@ -58,7 +58,7 @@ public:
   void start(const Stream& stream);
   /// Closes the region, on a stream of the same device, and then polls.
   void stop(std::any context, const Stream& stream);
-  Recording recording(std::any context, const Stream& stream);
+  [[nodiscard]] Recording recording(std::any context, const Stream& stream);
 
   /// Delivers results up to the first that is not ready. One that ended before it began, which
   /// takes two streams, is discarded with an error.
