@@ -32,7 +32,7 @@ ops::GroupNormTiles ops::group_norm_tiles(Device device, i64 channels, i64 group
   // A power of two keeps the strips of two programs off one cache line where it can.
   const auto strip = static_cast<int>(fit >= groups ? groups : std::bit_floor(std::uint64_t(fit)));
   const int columns = tile_size(strip * width, 1, widest);
-  return {std::min(device.is_cpu() ? 32 : 128, (device.is_cpu() ? 4096 : 2048) / columns), columns,
+  return {std::min(device.is_cpu() ? 32 : 128, (device.is_cpu() ? 16384 : 2048) / columns), columns,
           strip};
 }
 
