@@ -22,6 +22,8 @@ using jit::Binding;
 using mlir::tile::kMaxGpuParameters;
 using GridSize = std::array<std::int32_t, 3>;
 
+constinit std::atomic<i64> launches = 0;
+
 /// A binary that one device has loaded.
 class Variant {
 public:
@@ -76,9 +78,9 @@ private:
 
 } // namespace
 
-class Kernel::Impl {
+class jit::KernelState {
 public:
-  Impl(jit::Signature signature, Body body)
+  KernelState(jit::Signature signature, Kernel::Body body)
       : signature(std::move(signature)), body(std::move(body)) {}
 
   /// Takes no lock if the variant exists: lists only ever grow, at their heads.
@@ -117,7 +119,7 @@ public:
   }
 
   const jit::Signature signature;
-  const Body body;
+  const Kernel::Body body;
 
 private:
   std::mutex tracing_;
@@ -125,6 +127,10 @@ private:
   std::array<std::atomic<const Variant*>, 32> lists_ = {};
   std::vector<std::unique_ptr<Variant>> variants_;
 };
+
+i64 launch_count() {
+  return launches;
+}
 
 i64 jagged_grid(const JaggedTensor& jagged, i64 height) {
   if (height <= 0)
@@ -140,8 +146,8 @@ Kernel::Kernel(std::string name, std::vector<Parameter> parameters, Body body,
       fail("kernel '{}', parameter {}: a scalar needs a dtype", name, position);
   if (!body)
     fail("kernel '{}' has no body", name);
-  impl_ = std::make_shared<Impl>(jit::Signature{std::move(name), std::move(parameters), where},
-                                 std::move(body));
+  impl_ = std::make_shared<jit::KernelState>(
+      jit::Signature{std::move(name), std::move(parameters), where}, std::move(body));
 }
 
 const std::string& Kernel::name() const {
@@ -176,6 +182,7 @@ void Kernel::launch_with(const Stream& stream, const Grid& grid, const LaunchOpt
   }
   const Variant& variant = impl_->variant(binding, stream.device(), options, arguments);
   ++state.queued;
+  launches.fetch_add(1, std::memory_order_relaxed);
   const Monitored monitored(Activity::kernel, impl_->signature.name, stream);
   variant.launch(stream, size, binding, impl_->signature.name);
 }

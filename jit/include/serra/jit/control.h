@@ -44,6 +44,10 @@ struct JitStatistics {
 /// Since the process began.
 SERRA_API JitStatistics jit_statistics();
 
+/// How many kernels the process has queued, on all threads and devices. The replay of a CUDA graph
+/// adds none.
+SERRA_API std::int64_t launch_count();
+
 /// A variant for a GPU.
 struct CompiledKernel {
   std::string name;   ///< The kernel's own.

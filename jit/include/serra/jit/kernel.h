@@ -10,6 +10,10 @@
 
 namespace serra {
 
+namespace jit {
+class KernelState;
+} // namespace jit
+
 /// How many programs to run along each of three axes: from 0 to 2^31 - 1.
 struct Grid {
   template <std::integral X, std::integral Y = int, std::integral Z = int>
@@ -112,8 +116,10 @@ private:
             where};
   }
 
-  class Impl;
-  std::shared_ptr<Impl> impl_;
+  friend class jit::KernelState;
+  explicit Kernel(std::shared_ptr<jit::KernelState> state) : impl_(std::move(state)) {}
+
+  std::shared_ptr<jit::KernelState> impl_;
 };
 
 } // namespace serra
