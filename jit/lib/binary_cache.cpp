@@ -71,7 +71,7 @@ Binary load_or_compile(TracedKernel& kernel, const Target& target, const Setting
   auto start = std::chrono::steady_clock::now();
   Binary binary = compile(kernel, target, settings, key);
   count({.compiled = 1, .compile_ms = milliseconds_since(start)});
-  disk.store(key, binary.to_entry());
+  disk.store(key, binary.to_entry(), {kernel.signature.name, target.name()});
   return binary;
 }
 

@@ -1,4 +1,4 @@
-serra_add_test(cache SOURCES disk_cache_test.cpp hash_test.cpp LIBRARIES serra)
+serra_add_test(cache SOURCES cache_limit_test.cpp disk_cache_test.cpp hash_test.cpp LIBRARIES serra)
 serra_add_test(nvrtc DEVICES SOURCES assemble_test.cpp)
 serra_add_test(jit DEVICES SOURCES caching_test.cpp kernel_test.cpp)
 serra_add_test(autotune DEVICES SOURCES autotune_test.cpp)

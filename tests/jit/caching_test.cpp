@@ -8,11 +8,15 @@
 #include <csignal>
 #include <future>
 #include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 using namespace serra;
 using namespace serra::test;
 
 namespace {
+
+namespace fs = std::filesystem;
 
 struct FreshCache {
   TemporaryDirectory folder;
@@ -66,24 +70,63 @@ TEST_CASE("kernels that differ only in their wiring or a predicate are kept apar
 DEVICE_TEST_CASE("a damaged entry is compiled again", "[caching]") {
   FreshCache cache;
   REQUIRE(probe(device) == 2);
-  std::filesystem::path entry = cache.folder.files().front();
+  fs::path entry = cache.folder.files().front();
   std::string altered = read_file(entry);
   altered[altered.size() / 2] ^= 1;
   for (const std::string& bytes : {altered, altered.substr(0, altered.size() / 2), std::string()}) {
     write_file(entry, bytes);
     CHECK(probe(device) == 1);
   }
-  std::filesystem::remove(entry);
+  fs::remove(entry);
   CHECK(probe(device) == 1);
   CHECK(probe(device) == 0);
 }
 
-DEVICE_TEST_CASE("a cache that cannot be written costs only time", "[caching]") {
+DEVICE_TEST_CASE("a folder that cannot be used means one warning, and memory only", "[caching]") {
   FreshCache cache;
-  write_file(cache.folder.path() / "file", "");
-  ScopedVariable beneath_a_file("SERRA_CACHE_DIR", (cache.folder.path() / "file/cache").c_str());
-  CHECK(probe(device) == 2);
-  CHECK(probe(device) == 2);
+  REQUIRE(probe(device) == 2);
+  const auto contents = [&] {
+    std::map<fs::path, fs::file_time_type> times;
+    for (const fs::path& file : cache.folder.files())
+      times[file] = fs::last_write_time(file);
+    return times;
+  };
+  const auto before = contents();
+  // The probe launches each of its two kernels four times.
+  const auto check = [&](const fs::path& directory, const char* cause) {
+    ScopedVariable variable("SERRA_CACHE_DIR", directory.c_str());
+    const Outcome outcome = run_program({beside_test("serra-jit-probe"), to_string(device)});
+    CHECK((outcome.status == 0 && outcome.out == "2"));
+    CHECK(std::ranges::count(outcome.err, '\n') == 1);
+    CHECK_THAT(outcome.err, says(directory.string() + "': " + cause));
+    CHECK(contents() == before);
+  };
+  check(before.begin()->first / "beneath a file", "Not a directory");
+  fs::permissions(cache.folder.path(), fs::perms::all | fs::perms::sticky_bit);
+  check(cache.folder.path(), "other users can write there");
+}
+
+DEVICE_TEST_CASE("a user launches from a read-only cache that root has filled", "[caching]") {
+  if (geteuid() != 0) {
+    WARN("skipped: only root can become another user");
+    return;
+  }
+  FreshCache cache;
+  umask(022);
+  REQUIRE(probe(device) == 2);
+  fs::permissions(cache.folder.path(), static_cast<fs::perms>(0555));
+  const Outcome outcome = run_program({beside_test("serra-jit-probe"), to_string(device), "65534"});
+  CHECK((outcome.status == 0 && outcome.out == "0"));
+  CHECK(outcome.err.empty());
+}
+
+TEST_CASE("a limit that is no size means one warning", "[caching]") {
+  FreshCache cache;
+  ScopedVariable limit("SERRA_CACHE_LIMIT", "lots");
+  const Outcome outcome = run_program({beside_test("serra-jit-probe"), "cpu"});
+  CHECK(std::ranges::count(outcome.err, '\n') == 1);
+  CHECK_THAT(outcome.err, says("SERRA_CACHE_LIMIT is 'lots'") && says("Using 1G"));
+  CHECK(probe(Device::cpu()) == 0);
 }
 
 TEST_CASE("a full disk costs only time", "[caching]") {

@@ -1,11 +1,14 @@
 // A user's program, for tests that need whole processes. Four threads launch two global kernels on
 // the device that is named. It prints how many it compiled, and exits 0 if the results are right.
+// A second argument is a user to become first.
 
+#include "jit/lib/nvrtc/assemble.h"
 #include "serra/serra.h"
 
 #include <atomic>
 #include <cstdio>
 #include <thread>
+#include <unistd.h>
 
 using namespace serra;
 
@@ -19,8 +22,15 @@ const Kernel square("square", [](const Dense<f32>& x) {
 
 } // namespace
 
-int main(int, char** argv) {
+int main(int argc, char** argv) {
   Device device = Device::parse(argv[1]);
+  if (argc > 2) {
+    // These load libraries, from folders that the other user may be unable to enter.
+    Stream::create(device);
+    jit::nvrtc_version();
+    if (setuid(std::stoi(argv[2])) != 0)
+      return 1;
+  }
   std::atomic<int> wrong = 0;
   std::vector<std::jthread> threads;
   threads.reserve(4);

@@ -1,5 +1,5 @@
 serra_add_test(command DEVICES
-  SOURCES bench_test.cpp case_test.cpp profile_test.cpp run_test.cpp
+  SOURCES bench_test.cpp cache_test.cpp case_test.cpp profile_test.cpp run_test.cpp
   LIBRARIES serra_command)
 add_dependencies(serra-test-command serra-cli)
 

@@ -2,6 +2,7 @@
 
 #include "runtime/lib/fail.h"
 #include "tools/serra/bench/command.h"
+#include "tools/serra/cache.h"
 #include "tools/serra/commands.h"
 #include "tools/serra/embedding/command.h"
 #include "tools/serra/options.h"
@@ -71,12 +72,15 @@ ExitStatus dispatch(int argc, char** argv) {
   const auto bench = add_bench(bench_command);
   const auto embedding = add_embedding_commands(app, bench_command);
   const CLI::App& ops_command = *app.add_subcommand("ops", "List the operators' schemas");
+  const CLI::App& cache_command = add_cache_command(app);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? success : bad_input;
   }
 
+  if (cache_command.parsed())
+    return success;
   if (run_command.parsed()) {
     run_options.device = device.open();
     return run(run_options);

@@ -30,7 +30,7 @@ std::string describe(const TuningTrial& trial) {
 
 TuningRecord::TuningRecord(std::string_view subject, Device device, const Key& program,
                            std::span<const TileConfig> candidates)
-    : subject_(subject), candidates_(candidates) {
+    : subject_(subject), device_(device), candidates_(candidates) {
   Hasher hasher;
   hasher.add(subject).add(build_id()).add(program).add(device.name());
   if (device.is_cpu())
@@ -55,7 +55,8 @@ void TuningRecord::store(const Tuning& tuning) const {
   std::string account = "\n" + subject_;
   for (const TuningTrial& trial : tuning.trials)
     account += describe(trial);
-  records().store(key_, {std::string(format_name), to_string(tuning.chosen), account + "\n"});
+  records().store(key_, {std::string(format_name), to_string(tuning.chosen), account + "\n"},
+                  {subject_, to_string(device_)});
 }
 
 } // namespace serra::jit

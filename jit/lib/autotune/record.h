@@ -20,6 +20,7 @@ public:
 
 private:
   std::string subject_;
+  Device device_;
   std::span<const TileConfig> candidates_;
   Key key_;
 };

@@ -1,7 +1,7 @@
 // Keeps compiled kernels between processes, one file for each key.
 #pragma once
 
-#include "jit/lib/cache/hash.h"
+#include "jit/lib/cache/entry_format.h"
 
 #include <filesystem>
 #include <optional>
@@ -11,9 +11,9 @@ namespace serra::jit {
 
 /// Any number of threads and processes may share a folder, with no locks: entries appear whole or
 /// not at all, and any entry of a key is as good as another. The cache only ever saves time, so no
-/// state of the disk makes it throw. As entries are executable code, a folder is used only if
-/// nobody but this user and root can write to it; the first refusal in a process is reported on
-/// stderr.
+/// state of the disk makes it throw. As entries are executable code, a folder or a file is used
+/// only if nobody but this user and root can write to it; the first refusal of a folder in a
+/// process is reported on stderr.
 class SERRA_TEST_API DiskCache {
 public:
   /// Byte strings, whose number and meaning are up to the caller.
@@ -33,8 +33,8 @@ public:
 
   /// Nothing if the entry is absent, damaged or of another format.
   std::optional<Entry> load(const Key& key) const;
-  /// Whether the entry was written.
-  bool store(const Key& key, const Entry& entry) const;
+  /// Whether the entry was written. Others may be evicted for it, as eviction.h describes.
+  bool store(const Key& key, const Entry& entry, const EntryLabel& label = {}) const;
 
 private:
   std::filesystem::path directory_;
