@@ -176,6 +176,9 @@ TEST_CASE("PTX that cannot be wrapped or assembled is reported", "[nvrtc]") {
   CHECK_THROWS_WITH(with(".u8 serra_k_param_1", ".align 4 .b8 s[8]"), says("no scalar"));
   CHECK_THROWS_WITH(with(".u8 serra_k_param_1", ".u8 other"), says("did not name: 'other'"));
   CHECK_THROWS_WITH(with(".loc 3", ".loc 4"), says("has no .file"));
+  CHECK_THROWS_WITH(with("bar.sync", std::string_view("\0", 1)), says("a zero byte"));
+  CHECK_THROWS_WITH(assemble(hoarder(1, ".reqntid 65536, 65536"), "serra_k", "sm_80"),
+                    says("too large a number"));
   CHECK_THROWS_WITH(with("ret;\n}", "ret;"), says("unclosed block"));
   CHECK_THROWS_WITH(assemble(sample, "other", "sm_80"), says("defines serra_k instead"));
   CHECK_THROWS_WITH(assemble(sample, "serra_k", "hopper"), says("'hopper' is not a GPU"));

@@ -94,7 +94,8 @@ void read_tuning(Text directives, PtxModule& module) {
   for (Text word; !(word = take_word(directives)).empty();) {
     int product = take_number(directives);
     while (skip_separators(directives), !directives.empty() && directives.front() != '.')
-      product *= take_number(directives);
+      if (__builtin_mul_overflow(product, take_number(directives), &product))
+        unsupported("too large a number in this directive", word);
     if (word == ".reqntid" || word == ".maxntid")
       module.threads = product;
     else if (word == ".minnctapersm")
@@ -154,6 +155,9 @@ Text take_line(Text& text) {
 }
 
 PtxModule PtxModule::parse(Text ptx) {
+  // NVRTC would take it for the end of the source.
+  if (const std::size_t zero = ptx.find('\0'); zero != Text::npos)
+    unsupported("a zero byte before", ptx.substr(zero + 1));
   const std::string plain = without_comments(ptx);
   Text text = plain;
   PtxModule module;

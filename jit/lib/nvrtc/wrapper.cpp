@@ -61,11 +61,15 @@ std::string signature(const PtxModule& module) {
 /// A .file operand as a name that needs no escapes, in the form that NVRTC would normalise it to.
 /// Only the cubin's line table keeps this spelling.
 std::string plain_path(Text literal) {
-  std::string name(literal.substr(1, literal.size() - 2));
-  std::ranges::replace_if(
-      name, [](char c) { return c < ' ' || c > '~' || c == '"' || c == '\\' || c == '?'; }, '_');
+  const Text name = literal.substr(1, literal.size() - 2);
   std::error_code ignored;
   std::string path = ("/" / std::filesystem::current_path(ignored) / name).lexically_normal();
+  // After the join, as the working folder's name is the user's text too.
+  std::ranges::replace_if(
+      path, [](char c) { return c < ' ' || c > '~' || c == '"' || c == '\\' || c == '?'; }, '_');
+  // A name of many thousands of bytes corrupts NVRTC's heap.
+  if (constexpr std::size_t longest = 1000; path.size() > longest)
+    path = "/_" + path.substr(path.size() - longest);
   return path.ends_with('/') ? path + "_" : path;
 }
 
@@ -131,7 +135,9 @@ std::string Wrapper::restore_file_names(Text ptx) const {
     const Text line = take_line(ptx);
     if (Text rest = line; take_word(rest) == ".file") {
       const int number = take_number(rest);
-      result += fmt::format("\t.file\t{} {}", number, files_.at(number - 1));
+      if (number < 1 || number > std::ssize(files_))
+        fail<InternalError>("NVRTC's PTX has a .file that it was not given: '{}'", line);
+      result += fmt::format("\t.file\t{} {}", number, files_[number - 1]);
     } else {
       result += line;
     }

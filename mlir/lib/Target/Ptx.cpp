@@ -4,6 +4,7 @@
 #include "serra/mlir/Passes.h"
 
 #include "mlir/Support/FileUtilities.h"
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/Support/ToolOutputFile.h"
 
@@ -19,6 +20,28 @@ namespace {
 constexpr StringLiteral kPasses =
     "function(lower-expect,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,"
     "loop-mssa(loop-rotate,licm),early-cse,instcombine<no-verify-fixpoint>,simplifycfg,adce)";
+
+/// LLVM's spelling of a file's name, as NVIDIA's assembler can take it. That ends a string at a
+/// quote even after a backslash, and crashes on one of many thousands of bytes.
+std::string safeFileName(StringRef escaped) {
+  constexpr size_t kLongest = 1000;
+  SmallVector<StringRef> letters;
+  while (!escaped.empty()) {
+    size_t size = escaped[0] != '\\' ? 1 : llvm::isDigit(escaped[1]) ? 4 : 2;
+    letters.push_back(escaped.starts_with("\\\"") ? "\\042" : escaped.take_front(size));
+    escaped = escaped.substr(size);
+  }
+  return llvm::join(ArrayRef(letters).take_back(kLongest), "");
+}
+
+std::string withSafeFileNames(std::string ptx) {
+  for (size_t at = 0; (at = ptx.find("\n\t.file\t", at)) != std::string::npos;) {
+    at = ptx.find('"', at) + 1;
+    size_t size = ptx.rfind('"', ptx.find('\n', at)) - at;
+    ptx.replace(at, size, safeFileName(StringRef(ptx).substr(at, size)));
+  }
+  return ptx;
+}
 
 struct EmitPtx : impl::EmitPtxBase<EmitPtx> {
   using Base::Base;
@@ -51,8 +74,12 @@ FailureOr<std::string> emitPtx(ModuleOp module, unsigned arch) {
   if (arch < 80)
     return module.emitError("expected a compute capability of at least 80, got ") << arch;
   // Any later GPU runs PTX for sm_80. Only Hopper has instructions of its own here.
-  return generateCode(module, {"nvptx64-nvidia-cuda", arch == 90 ? "sm_90a" : "sm_80", "+ptx80",
-                               kPasses, llvm::CodeGenFileType::AssemblyFile});
+  FailureOr<std::string> ptx =
+      generateCode(module, {"nvptx64-nvidia-cuda", arch == 90 ? "sm_90a" : "sm_80", "+ptx80",
+                            kPasses, llvm::CodeGenFileType::AssemblyFile});
+  if (failed(ptx))
+    return failure();
+  return withSafeFileNames(std::move(*ptx));
 }
 
 } // namespace mlir::tile
