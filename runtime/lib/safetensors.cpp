@@ -33,21 +33,48 @@ struct Entry {
   std::int64_t end;
 };
 
-Json parse_header(const std::string& text) {
-  std::set<std::string> names;
-  const auto inspect = [&](int depth, Json::parse_event_t event, Json& parsed) {
-    // The deepest that the format goes is a number, in a list, in a tensor, in the header.
-    if (depth > 3)
-      fail("its header is nested too deeply");
-    if (depth == 1 && event == Json::parse_event_t::key && !names.insert(parsed).second)
-      fail("its header names {} twice", parsed.dump());
+/// Refuses, before anything is built, what the parser would accept. The parser's own hook for this
+/// takes time in the square of the number of tensors.
+class HeaderCheck : public nlohmann::json_sax<Json> {
+public:
+  bool start_object(std::size_t) override { return enter(); }
+  bool start_array(std::size_t) override { return enter(); }
+  bool end_object() override { return leave(); }
+  bool end_array() override { return leave(); }
+  bool key(std::string& name) override {
+    if (depth_ == 1 && !names_.insert(name).second)
+      fail("its header names {} twice", Json(name).dump());
     return true;
-  };
-  try {
-    return Json::parse(text, inspect);
-  } catch (const Json::exception& error) {
+  }
+  bool parse_error(std::size_t, const std::string&, const Json::exception& error) override {
     fail("its header is not JSON: {}", error.what());
   }
+
+  bool null() override { return true; }
+  bool boolean(bool) override { return true; }
+  bool number_integer(std::int64_t) override { return true; }
+  bool number_unsigned(std::uint64_t) override { return true; }
+  bool number_float(double, const std::string&) override { return true; }
+  bool string(std::string&) override { return true; }
+  bool binary(Json::binary_t&) override { return true; }
+
+private:
+  bool enter() {
+    // The deepest that the format goes is a list, in a tensor, in the header.
+    if (++depth_ > 3)
+      fail("its header is nested too deeply");
+    return true;
+  }
+  bool leave() { return depth_-- > 0; }
+
+  int depth_ = 0;
+  std::set<std::string> names_;
+};
+
+Json parse_header(const std::string& text) {
+  HeaderCheck check;
+  Json::sax_parse(text, &check);
+  return Json::parse(text);
 }
 
 Dims read_sizes(const Json& entry, const char* field) {

@@ -56,7 +56,7 @@ TEST_CASE("a damaged file is refused with its cause", "[safetensors]") {
   CHECK_THROWS_WITH(load_safetensors("."), says("not a regular file"));
   CHECK_THROWS_WITH(load(""), says("only 0 bytes"));
   CHECK_THROWS_WITH(load("some other kind of file"), says("not a safetensors file"));
-  CHECK_THROWS_WITH(load("12345678{}"), says("passes the limit"));
+  CHECK_THROWS_WITH(load("12345678{}"), says("passes the limit of 100000000"));
   CHECK_THROWS_WITH(load(file_of("{   }").substr(0, 10)), says("truncated"));
   CHECK_THROWS_WITH(load(file_of("{oops}")), says("not JSON"));
   CHECK_THROWS_WITH(load(file_of(R"({"__metadata__":{"n":1}})")), says("names to strings"));
@@ -69,6 +69,15 @@ TEST_CASE("a damaged file is refused with its cause", "[safetensors]") {
   CHECK_THROWS_WITH(with(R"("dtype":"F32","shape":[3],"data_offsets":[0,8])", 8),
                     says("f32[3] takes 12 bytes"));
   CHECK_THROWS_WITH(with(R"("shape":[[[[1]]]])", 0), says("nested too deeply"));
+}
+
+TEST_CASE("a header may name a great many tensors", "[safetensors]") {
+  constexpr std::size_t count = 50'000;
+  std::string header = "{";
+  for (std::size_t name = 0; name < count; ++name)
+    header += fmt::format(R"("{}":{{"dtype":"I8","shape":[0],"data_offsets":[0,0]}},)", name);
+  header.back() = '}';
+  CHECK(load(file_of(header)).tensors.size() == count);
 }
 
 TEST_CASE("a failed save leaves the old file", "[safetensors]") {

@@ -5,7 +5,10 @@
 #include "tools/serra/embedding/requests.h"
 #include "tools/serra/json.h"
 
+#include <zip.h>
+
 #include <cmath>
+#include <cstring>
 #include <numbers>
 #include <set>
 #include <sstream>
@@ -150,6 +153,32 @@ TEST_CASE("PyTorch's files are read, and nothing else is", "[indices]") {
   CHECK_THROWS_WITH(parse_pickle("\x80\x02}."), says("a dictionary"));
   CHECK_THROWS_WITH(parse_pickle(")" + std::string(60'000, '\x85') + "."),
                     says("form of a tensor"));
+}
+
+TEST_CASE("a small .pt file cannot stand for a vast one", "[indices]") {
+  const auto read = [](const std::string& pickle, zip_int32_t method = ZIP_CM_DEFLATE) {
+    const TemporaryDirectory folder;
+    const std::string path = folder.path() / "a.pt";
+    save_torch_file(path, std::array<i64, 1>{7});
+    zip_t* archive = zip_open(path.c_str(), 0, nullptr);
+    REQUIRE(zip_file_replace(archive, 0,
+                             zip_source_buffer(archive, pickle.data(), pickle.size(), 0), 0) == 0);
+    REQUIRE((zip_set_file_compression(archive, 0, method, 0) == 0 && zip_close(archive) == 0));
+    return load_integers(path).at(0).values;
+  };
+  // The one element, with a size of `count` and a stride of 0.
+  const auto expanded = [](i64 count) {
+    std::string pickle = pickle_of_vector(1);
+    std::memcpy(&pickle[pickle.find('\x85') - sizeof count], &count, sizeof count);
+    pickle[pickle.rfind('\x85') - sizeof count] = 0;
+    return pickle;
+  };
+  CHECK(read(expanded(3)) == Numbers{7, 7, 7});
+  CHECK_THROWS_WITH(read(expanded((1 << 22) + 1)), says("may have at most 4194304"));
+  CHECK_THROWS_WITH(read(expanded(3) + std::string(1 << 16, ' ')), says("may have at most 65536"));
+  CHECK_THROWS_WITH(read(expanded(3), ZIP_CM_BZIP2), says("only deflate is read"));
+  CHECK_THROWS_WITH(read(expanded(3).replace(expanded(3).size() - 1, 1, "q0(h0h0h0h0h0h0h0h0h0t.")),
+                    says("holds 9 tensors, but must hold 1 to 8"));
 }
 
 TEST_CASE("generate and estimate take each other's output", "[indices]") {

@@ -9,6 +9,9 @@ namespace serra::sim {
 namespace {
 
 constexpr uint32_t max_instructions = SharedMemory::max_instructions;
+/// Calls are expanded in place, so a short text can stand for a vast one with no instruction in it.
+constexpr uint32_t max_statements = 2 * max_instructions;
+constexpr size_t max_call_depth = 32;
 constexpr uint32_t max_static_shared_bytes = 48 << 10;
 constexpr uint32_t max_local_bytes = 512 << 10;
 
@@ -206,6 +209,9 @@ void Assembler::declare_parameters(const ptx::Function& kernel) {
 }
 
 void Assembler::add_block(const ptx::Block& block) {
+  if ((statements_ += block.statements.size()) > max_statements)
+    fail(CUDA_ERROR_INVALID_PTX, "with its calls expanded, '{}' has over {} statements",
+         program_.name, max_statements);
   Scope& scope = scopes_.emplace_back();
   for (const auto& statement : block.statements) {
     const auto* label = std::get_if<ptx::Label>(&statement);
@@ -265,6 +271,8 @@ bool Assembler::expand_call(const ptx::Instruction& call) {
     return false;
   if (std::ranges::count(calls_, &*callee, &Call::callee))
     reject_line(call.location.ptx_line, "'{}' is recursive, which is not supported", site.callee);
+  if (calls_.size() == max_call_depth)
+    reject_line(call.location.ptx_line, "calls may nest at most {} deep", max_call_depth);
 
   Scope scope{.outermost = true};
   pass(call, callee->results, site.results, scope);

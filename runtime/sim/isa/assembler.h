@@ -92,6 +92,7 @@ private:
   std::map<std::pair<uint64_t, bool>, Slot> constants_;
   std::vector<Slot> scratch_;
   size_t scratch_used_ = 0;
+  size_t statements_ = 0;
   Slot carry_ = no_slot;
   Slot dynamic_shared_ = no_slot;
   uint64_t dynamic_alignment_ = 1;

@@ -122,6 +122,24 @@ TEST_CASE("a module must suit the device") {
   CHECK_THAT(last_fault(), says("over the limit of 32764"));
 }
 
+TEST_CASE("calls that would expand without end are refused") {
+  const auto chain = [](int depth, int calls_each) {
+    std::string functions = ".func f0() {}\n";
+    for (int level = 1; level <= depth; ++level) {
+      functions += fmt::format(".func f{}() {{", level);
+      for (int call = 0; call < calls_each; ++call)
+        functions += fmt::format(" call f{};", level - 1);
+      functions += "}\n";
+    }
+    return load(module_with(fmt::format("call f{};", depth), "sm_80", functions));
+  };
+  CHECK(chain(31, 1) == CUDA_SUCCESS);
+  CHECK(chain(32, 1) == CUDA_ERROR_INVALID_PTX);
+  CHECK_THAT(last_fault(), says("calls may nest at most 32 deep"));
+  CHECK(chain(30, 4) == CUDA_ERROR_INVALID_PTX);
+  CHECK_THAT(last_fault(), says("has over 1048576 statements"));
+}
+
 TEST_CASE("the reason for a refusal goes to the caller's log") {
   const Gpu gpu;
   std::string log(10, '?');

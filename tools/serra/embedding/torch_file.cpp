@@ -18,6 +18,8 @@ namespace serra::cli {
 namespace {
 
 constexpr std::size_t most_pickle_bytes = 1 << 16, most_tensors = 8;
+/// Strides of 0 let a file of a few bytes stand for any number of elements.
+constexpr i64 most_expanded_elements = 1 << 22;
 
 template <class T, auto close>
 using Owned = std::unique_ptr<T, decltype([](T* handle) { close(handle); })>;
@@ -62,6 +64,9 @@ public:
       fail("its archive has no {}", name);
     if (status.size > most_bytes)
       fail("its {} has {} bytes, but may have at most {}", name, status.size, most_bytes);
+    // PyTorch reads no others, and they can turn a kilobyte into gigabytes.
+    if (status.comp_method != ZIP_CM_STORE && status.comp_method != ZIP_CM_DEFLATE)
+      fail("its {} is compressed by method {}, but only deflate is read", name, status.comp_method);
     const Owned<zip_file_t, zip_fclose> file(zip_fopen_index(zip_.get(), status.index, 0));
     if (!file)
       fail("its {} cannot be read: {}", name, zip_strerror(zip_.get()));
@@ -104,6 +109,10 @@ i64 checked_size(const PickledTensor& view, i64 most) {
   }
   if (last >= view.storage_size)
     fail("its tensor reaches beyond the {} elements of its storage", view.storage_size);
+  if (count > std::max(view.storage_size, most_expanded_elements))
+    fail("its tensor of shape {} repeats a storage of {} elements, and such a view may have at "
+         "most {}; save it contiguous",
+         view.shape, view.storage_size, most_expanded_elements);
   return static_cast<i64>(count);
 }
 
