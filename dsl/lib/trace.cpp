@@ -79,6 +79,7 @@ Trace::Trace(mlir::MLIRContext& context, bool allow_tf32, SourceLocation where)
     : b(to_location(&context, where), &context), allow_tf32(allow_tf32),
       enclosing_(std::exchange(current_trace, this)), where_(where) {
   context.loadDialect<mlir::func::FuncDialect, mlir::tile::TileDialect>();
+  b.setListener(this);
   open({}, /*carries=*/false);
 }
 
@@ -196,6 +197,8 @@ void Trace::forget(Variable& variable) {
 }
 
 Scope& Trace::open(mlir::TypeRange leading, bool carries) {
+  if (scopes_.size() > max_nesting)
+    fail("loops and branches may nest at most {} deep", max_nesting);
   Scope scope{next_scope_id++, std::make_unique<mlir::Region>(), {}, where_, Scope::Places()};
   mlir::Block& block = scope.region->emplaceBlock();
   for (mlir::Type type : leading)
@@ -254,6 +257,12 @@ At::At() : At(current_trace ? current_trace->where_ : SourceLocation::current())
 At::At(const SourceLocation& where) : trace_(current_trace) {
   if (!trace_)
     Trace::fail_at(where, "tiles exist only inside the body of a kernel");
+  // Not where they are counted, as nothing may be thrown through MLIR's frames.
+  if (trace_->operations_ > Trace::max_operations)
+    Trace::fail_at(trace_->depth_ > 0 ? trace_->where_ : where,
+                   fmt::format("the kernel has more than {} operations; a C++ loop repeats its "
+                               "body in the kernel, and a loop over a range does not",
+                               Trace::max_operations));
   if (trace_->depth_++ > 0)
     return;
   trace_->where_ = where;

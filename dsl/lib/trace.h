@@ -40,13 +40,17 @@ struct Scope {
   mlir::Block& block() const { return region->front(); }
 };
 
-class Trace {
+class Trace : private mlir::OpBuilder::Listener {
 public:
+  /// These stop a C++ loop or a recursion that has no end, long before memory or the stack does.
+  static constexpr int max_operations = 16384;
+  static constexpr std::size_t max_nesting = 256;
+
   /// Starts recording on this thread.
   Trace(mlir::MLIRContext& context, bool allow_tf32, SourceLocation where);
   Trace(const Trace&) = delete;
   Trace& operator=(const Trace&) = delete;
-  ~Trace();
+  ~Trace() override;
 
   /// Null outside a kernel's body.
   static Trace* current();
@@ -96,6 +100,9 @@ public:
 private:
   friend class At;
   mlir::Value add_argument(mlir::Type type, int divisor);
+  void notifyOperationInserted(mlir::Operation*, mlir::OpBuilder::InsertPoint) override {
+    ++operations_;
+  }
 
   Trace* enclosing_;
   std::list<Scope> scopes_;
@@ -103,6 +110,7 @@ private:
   Variable* variables_ = nullptr;
   SourceLocation where_;
   int depth_ = 0;
+  int operations_ = 0;
   std::string late_error_;
 };
 

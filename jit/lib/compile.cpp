@@ -84,8 +84,8 @@ void lower(TracedKernel& kernel, const Target& target, bool verify, std::optiona
     return;
   if (dump)
     dump->write();
-  // These two enforce limits. Any other pass must handle all that they let through.
-  if (failed_pass == "tile-check" || failed_pass == "tile-plan-memory")
+  // These enforce limits. Any other pass must handle all that they let through.
+  if (failed_pass.starts_with("tile-check") || failed_pass == "tile-plan-memory")
     kernel.throw_errors<CompileError>();
   kernel.throw_errors<InternalError>();
 }

@@ -45,8 +45,11 @@ void buildGpuPipeline(OpPassManager& pm, const GpuPipelineOptions& options) {
   pm.addNestedPass<func::FuncOp>(createOverlapProducts());
   // Last, so that both versions of a loop share their buffers and barriers.
   pm.addNestedPass<func::FuncOp>(createSkipBounds());
+  // Once by estimate, as the lowering itself could take minutes, and once by count.
+  pm.addPass(createCheckSize());
   pm.addPass(createLowerToNVVM());
   pm.addPass(createExpandMath({/*gpu=*/true}));
+  pm.addPass(createCheckSize());
   pm.addPass(createConvertToLLVM());
   pm.addPass(LLVM::createDIScopeForLLVMFuncOpPass({LLVM::DIEmissionKind::DebugDirectivesOnly}));
 }
@@ -62,6 +65,7 @@ void buildCpuPipeline(OpPassManager& pm, const CpuPipelineOptions& options) {
   // Buffers exist only once the lowering has chosen which tiles to store.
   pm.addPass(createPlanMemory());
   pm.addPass(createExpandMath({/*gpu=*/false, target.has("avx512dq")}));
+  pm.addPass(createCheckSize());
   pm.addPass(createConvertToLLVM());
 }
 

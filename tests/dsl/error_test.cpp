@@ -2,6 +2,8 @@
 
 #include "tests/dsl/run.h"
 
+#include <pthread.h>
+
 using namespace serra;
 using namespace serra::test;
 
@@ -78,7 +80,51 @@ TEST_CASE("control flow that cannot be traced is refused", "[errors]") {
   REFUSED("made inside", Tile u, v = arange(2); if_(true, [&] { u = v; }); exp(u));
   REFUSED("or kernel that has ended", exp(t));
 }
+
+TEST_CASE("a body with no end is refused", "[errors]") {
+  REFUSED("more than 16384 operations", for (Tile t = floats({4});;) t = exp(t));
+  REFUSED("more than 16384 operations", for (Tile i : range(4)) for (;;) store(x, {i, 0}, 1));
+  REFUSED("more than 16384 operations", for (;;) for (Tile i : range(4)) {});
+  REFUSED("nest at most 256 deep", std::function<void()> f = [&] { if_(true, f); }; f());
+}
 // clang-format on
+
+DEVICE_TEST_CASE("too many instructions are refused, naming the line of most", "[errors]") {
+  // A GPU's thread repeats each step for its 512 elements, where a CPU loops.
+  const int steps = device.is_cpu() ? 1200 : 300;
+  constexpr int line = __LINE__ + 4;
+  Kernel unrolled("unrolled", [&](const Dense<f32>& x) {
+    Tile tile = load(x, {0}, {65536});
+    for (int step = 0; step < steps; ++step)
+      tile = tanh(tile);
+    store(x, {0}, tile);
+  });
+  CHECK_THROWS_WITH(unrolled.precompile(device, Tensor::placeholder(device, DType::f32, {4})),
+                    says("error_test.cpp:" + std::to_string(line) + ": the kernel comes to") &&
+                        says("may have 131072"));
+}
+
+TEST_CASE("a chain of thousands of operations compiles on a small stack", "[errors]") {
+  const auto work = [](void* result) -> void* {
+    *static_cast<Values*>(result) = result_of({}, 2, [] {
+      Tile tile = cast<f32>(arange(2));
+      const Tile one = full({2}, 1.0);
+      for (int step = 0; step < 6000; ++step)
+        tile = tile + one;
+      return tile;
+    });
+    return nullptr;
+  };
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, 1 << 20);
+  pthread_t thread{};
+  Values result;
+  REQUIRE(pthread_create(&thread, &attributes, work, &result) == 0);
+  pthread_join(thread, nullptr);
+  pthread_attr_destroy(&attributes);
+  CHECK(result == Values{6000, 6001});
+}
 
 TEST_CASE("tiles need a kernel", "[errors]") {
   CHECK_THROWS_WITH(arange(4), says("error_test.cpp") && says("only inside the body of a kernel"));

@@ -96,6 +96,27 @@ TEST_CASE("a fault in the text names its line", "[errors]") {
       says("but its weight is f16[2, 2]"));
 }
 
+TEST_CASE("a graph of too many ops is refused, with its line", "[errors]") {
+  Graph g;
+  Value x = g.input("x", F32, {4});
+  for (int op = 1; op < 65536; ++op)
+    x = relu(x);
+  REFUSED(relu(x), "a graph may have at most 65536 ops");
+
+  // The text is refused before it is parsed, or the second %y would be the fault.
+  std::string text = "graph.model version 1 {\n";
+  for (int op = 0; op < 65536; ++op)
+    text += "%y = graph.input \"a graph.b\" : f32[4] // graph.c\n";
+  CHECK_THROWS_WITH(Graph::parse(text), says("redefinition"));
+  CHECK_THROWS_WITH(Graph::parse(text + "\"graph.output\"(", "m.mlir"),
+                    says("m.mlir:65538: a graph may have at most 65536 ops"));
+
+  const TemporaryDirectory folder;
+  write_file(folder.path() / "m.mlir", "");
+  std::filesystem::resize_file(folder.path() / "m.mlir", (64 << 20) + 1);
+  CHECK_THROWS_WITH(Graph::load(folder.path() / "m.mlir"), says("a file of at most 64 MB"));
+}
+
 TEST_CASE("names and numbers survive the text, and stay text in a picture", "[text]") {
   Graph g;
   const std::string name = "a\"]; evil -> \\N &lt;\n";

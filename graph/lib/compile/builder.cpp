@@ -91,11 +91,15 @@ public:
 
   /// Gives the results of the last op.
   std::vector<Value> commit_all() {
+    const std::size_t size = module_->size + made_.getOperations().size();
+    if (size > max_graph_ops)
+      refuse(where_, "a graph may have at most {} ops", max_graph_ops);
     for (mlir::Operation& op : made_)
       placing([&] { ir::checkBounds(&op, module_->ranges); });
     std::vector<Value> results;
     for (mlir::Value result : made_.back().getResults())
       results.push_back(Access::wrap(module_, result));
+    module_->size = size;
     module_->names.insert(claimed_.begin(), claimed_.end());
     mlir::Block* body = module_->model().getBody();
     body->getOperations().splice(body->end(), made_.getOperations());

@@ -14,12 +14,17 @@ namespace {
 constexpr std::size_t max_text_bytes = 64 << 20;
 constexpr int max_nesting = 64;
 
-/// MLIR's parser recurses once for each open bracket, and has no limit of its own.
-void check_nesting(std::string_view text, std::string_view name) {
+/// MLIR's parser recurses once for each open bracket, and has no limits of its own.
+void check_limits(std::string_view text, std::string_view name) {
   int depth = 0, line = 1;
+  std::size_t ops = 0;
   bool in_string = false, in_comment = false;
   for (std::size_t i = 0; i < text.size(); ++i) {
     const char c = text[i];
+    // An op's name is in quotes in the generic form. The first is the model's own.
+    if (!in_comment && !in_string && text.substr(i + (c == '"')).starts_with("graph.") &&
+        (i == 0 || (text[i - 1] != '!' && text[i - 1] != '#')) && ops++ > max_graph_ops)
+      fail<CompileError>("{}:{}: a graph may have at most {} ops", name, line, max_graph_ops);
     if (c == '\n') {
       ++line;
       in_string = in_comment = false;
@@ -140,7 +145,7 @@ Graph::Graph() {
 }
 
 Graph Graph::parse(std::string_view text, std::string_view name) {
-  check_nesting(text, name);
+  check_limits(text, name);
   auto session = std::make_shared<Session>();
   // The parser needs a terminated string.
   auto file = mlir::parseSourceString<mlir::ModuleOp>(std::string(text), &session->context, name);

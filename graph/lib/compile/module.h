@@ -10,6 +10,8 @@ namespace serra::graph {
 
 namespace ir = mlir::graph;
 
+inline constexpr std::size_t max_graph_ops = 65536;
+
 /// "file:line".
 std::string line_of(mlir::Location location);
 
@@ -32,7 +34,8 @@ private:
 class detail::Module {
 public:
   Module(std::shared_ptr<Session> session, mlir::OwningOpRef<ir::ModelOp> model)
-      : session(std::move(session)), ranges(model->getDimensions()), model_(std::move(model)) {
+      : session(std::move(session)), ranges(model->getDimensions()),
+        size(model->getBody()->getOperations().size()), model_(std::move(model)) {
     for (mlir::Operation& op : *model_->getBody())
       if (mlir::isa<ir::DimOp, ir::InputOp, ir::OutputOp>(op))
         names.emplace(op.getName().getStringRef(),
@@ -45,6 +48,8 @@ public:
   Ranges ranges;
   /// Of the dimensions, inputs and outputs, each with the name of its op.
   std::set<std::pair<llvm::StringRef, std::string>> names;
+  /// The number of ops, which a block can only give by counting.
+  std::size_t size;
 
 private:
   mlir::OwningOpRef<ir::ModelOp> model_;

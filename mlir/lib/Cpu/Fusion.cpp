@@ -100,12 +100,23 @@ bool Fusion::isReadOnce(Value tile) {
   if (user->getBlock() != tile.getParentBlock() || isa<BroadcastOp>(user) ||
       user->hasTrait<OpTrait::IsTerminator>() || llvm::any_of(tile.getUses(), isDotLhs))
     return false;
+  if (stretchOf(user) != stretchOf(tile.getDefiningOp()))
+    return false;
   if (isView(user))
     return isReadOnce(user->getResult(0));
   // A transposition repeats its source's code for each row of a block.
   if (isa<TransposeOp>(user))
     return isStored(user->getResult(0)) && isLoadOrWidenedLoad(tile);
   return tile.hasOneUse() || isElementwise(user);
+}
+
+/// A fused chain is lowered by recursion, so none may run through the whole of a very long block.
+unsigned Fusion::stretchOf(Operation* op) {
+  constexpr unsigned kLength = 1024;
+  if (!stretches.contains(op))
+    for (auto [position, each] : llvm::enumerate(*op->getBlock()))
+      stretches[&each] = position / kLength;
+  return stretches[op];
 }
 
 bool Fusion::canDelayLoad(Operation* load) {

@@ -31,8 +31,10 @@ private:
   bool isReadOnce(Value tile);
   bool canDelayLoad(Operation* load);
   bool isDeadAfter(Value tile, Operation* writer, bool samePosition);
+  unsigned stretchOf(Operation* op);
 
   DenseMap<Value, bool> stored;
+  DenseMap<Operation*, unsigned> stretches;
 };
 
 } // namespace mlir::tile

@@ -27,11 +27,15 @@ void prefetch(Emitter& b, Value address, Level level = kL2) {
   LLVM::Prefetch::create(b, address, /*write=*/0, level, /*data=*/1);
 }
 
+bool isTranscendental(Operation* op, ArrayRef<int64_t> shape) {
+  return isa<math::ExpOp, math::Exp2Op, math::LogOp, math::Log2Op, math::TanhOp, math::ErfOp>(op) &&
+         isTile(op->getResult(0)) && shapeOf(op->getResult(0)) == shape;
+}
+
 /// The first transcendental function in the block of `window` that has its shape, or null.
 Operation* busiestLoop(WindowOpInterface window) {
   for (Operation& op : *window->getBlock())
-    if (isa<math::ExpOp, math::Exp2Op, math::LogOp, math::Log2Op, math::TanhOp, math::ErfOp>(op) &&
-        isTile(op.getResult(0)) && shapeOf(op.getResult(0)) == window.getTileType().getShape())
+    if (isTranscendental(&op, window.getTileType().getShape()))
       return &op;
   return nullptr;
 }
@@ -60,6 +64,10 @@ bool VectorLowering::isPrefetchedBy(WindowOpInterface window, Operation* op) {
 }
 
 void VectorLowering::prefetchDuring(Operation* op, const Position& at) {
+  // Only the first of its shape can be chosen, so a long block is not searched for each.
+  for (Operation* earlier = op->getPrevNode(); earlier; earlier = earlier->getPrevNode())
+    if (isTranscendental(earlier, shapeOf(op->getResult(0))))
+      return;
   for (WindowOpInterface window : op->getBlock()->getOps<WindowOpInterface>())
     if (isPrefetchedBy(window, op))
       prefetchAhead(window, addressIn(window, at));

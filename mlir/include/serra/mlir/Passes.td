@@ -16,6 +16,11 @@ def CheckKernel : Pass<"tile-check", KernelOp> {
   let summary = "Refuse valid IR that is beyond the compiler's limits";
 }
 
+def CheckSize : Pass<"tile-check-size", "::mlir::ModuleOp"> {
+  let summary = "Refuse a kernel of too many instructions, naming the line that makes the most";
+  let options = [Option<"limit", "limit", "int64_t", "131072", "Instructions for each thread">];
+}
+
 def PromoteHalves : Pass<"tile-promote-halves", KernelOp> {
   let summary = "Do 16-bit float arithmetic in f32, rounding after each operation";
   let options = [
