@@ -18,3 +18,5 @@ add_test(NAME fuzz.cuda COMMAND serra-fuzz --seed 100 --count 100 --device cuda)
 set_tests_properties(fuzz.cuda PROPERTIES LABELS cuda SKIP_RETURN_CODE 77)
 
 serra_add_test(coverage SOURCES coverage_test.cpp LIBRARIES serra_fuzz_programs serra_sim_fixtures)
+
+add_subdirectory(parsers)
