@@ -10,12 +10,9 @@ include(SerraTargets)
 include(SerraDependencies)
 include(SerraMLIR)
 
-# Each library folder adds its objects to this one self-contained library.
-add_library(serra SHARED)
-add_library(serra::serra ALIAS serra)
-serra_configure(serra)
-target_include_directories(serra PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-target_link_options(serra PRIVATE LINKER:--gc-sections LINKER:--exclude-libs,ALL)
+# Each library folder adds its objects to libserra, and those that need no compiler to the runtime.
+serra_add_library(serra serra)
+serra_add_library(serra-runtime runtime)
 
 add_subdirectory(mlir)
 add_subdirectory(runtime)

@@ -3,6 +3,11 @@
 set(SERRA_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 set(SERRA_STANDARD_HEADER ${CMAKE_CURRENT_LIST_DIR}/Standard.h)
+set(SERRA_EXPORTS_MAP ${CMAKE_CURRENT_LIST_DIR}/exports.map)
+# For code that takes far longer to optimise than it ever runs.
+set(SERRA_QUICK_BUILD $<$<NOT:$<CONFIG:Debug>>:-O1>)
+# The folders whose headers are public.
+set(SERRA_PUBLIC_FOLDERS runtime dsl jit ops graph)
 
 # Parsing the standard library takes over half of a file's time, so targets share it precompiled.
 # Clang takes such a header only at the optimisation level that made it, so each level has its own.
@@ -69,14 +74,36 @@ function(serra_configure target)
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 endfunction()
 
-# Declares the calling folder's part of libserra, as the object library serra_<name>.
+# Declares a library for users. It exports only Serra's own names, and needs no other of Serra's.
+function(serra_add_library target alias)
+  add_library(${target} SHARED)
+  add_library(serra::${alias} ALIAS ${target})
+  serra_configure(${target})
+  set_target_properties(${target} PROPERTIES
+    EXPORT_NAME ${alias}
+    # A relocated copy finds oneTBB beside it.
+    BUILD_RPATH $ORIGIN
+    LINK_DEPENDS ${SERRA_EXPORTS_MAP})
+  foreach(folder "" ${SERRA_PUBLIC_FOLDERS})
+    cmake_path(APPEND PROJECT_SOURCE_DIR "${folder}" include OUTPUT_VARIABLE headers)
+    target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${headers}>)
+  endforeach()
+  target_link_options(${target} PRIVATE LINKER:--gc-sections LINKER:--exclude-libs,ALL
+    LINKER:--version-script=${SERRA_EXPORTS_MAP} $<$<NOT:$<BOOL:${SERRA_SANITIZE}>>:LINKER:-z,defs>)
+endfunction()
+
+# serra_add_component(<name> [IN <library>...] SOURCES ...) declares part of the calling folder as
+# the object library serra_<name>. By default it goes into libserra alone.
 function(serra_add_component name)
-  add_library(serra_${name} OBJECT ${ARGN})
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "IN;SOURCES")
+  add_library(serra_${name} OBJECT ${arg_SOURCES})
   serra_configure(serra_${name})
   target_include_directories(serra_${name} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}/include)
   target_link_libraries(serra_${name} PRIVATE serra_fmt)
-  target_link_libraries(serra PRIVATE serra_${name})
-  if(NOT name STREQUAL "mlir")
-    target_include_directories(serra PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+  if(NOT arg_IN)
+    set(arg_IN serra)
   endif()
+  foreach(library IN LISTS arg_IN)
+    target_link_libraries(${library} PRIVATE serra_${name})
+  endforeach()
 endfunction()

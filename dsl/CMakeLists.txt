@@ -1,5 +1,5 @@
 file(GLOB sources CONFIGURE_DEPENDS lib/*.cpp)
-serra_add_component(dsl ${sources})
+serra_add_component(dsl SOURCES ${sources})
 serra_use_mlir(serra_dsl)
 # Of the runtime, the language needs only the element types and the exceptions.
 target_link_libraries(serra_dsl PUBLIC serra_runtime)

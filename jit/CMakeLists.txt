@@ -1,6 +1,21 @@
-# The cache, NVRTC and the autotuner need no LLVM, so they stay apart from the files that do.
+# Launching, and the loading of exports, need no compiler.
+file(GLOB sources CONFIGURE_DEPENDS
+  lib/*.cpp lib/export/*.cpp lib/autotune/exported_choices.cpp lib/cache/hash.cpp)
+serra_add_component(launch IN serra serra-runtime SOURCES ${sources})
+target_include_directories(serra_launch SYSTEM PRIVATE ${SERRA_XXHASH_INCLUDE_DIR})
+target_link_libraries(serra_launch PUBLIC serra_dsl serra_runtime nlohmann_json::nlohmann_json)
+
+serra_add_component(tuner_alone IN serra-runtime SOURCES lib/autotune/autotuner.cpp)
+target_compile_definitions(serra_tuner_alone PRIVATE SERRA_HAS_COMPILER=false)
+target_link_libraries(serra_tuner_alone PRIVATE serra_launch)
+serra_add_component(tuner SOURCES lib/autotune/autotuner.cpp)
+target_compile_definitions(serra_tuner PRIVATE SERRA_HAS_COMPILER=true)
+target_link_libraries(serra_tuner PRIVATE serra_launch)
+
+# The cache, NVRTC and the autotuner's search need no LLVM, and compile faster without its headers.
 file(GLOB_RECURSE plumbing CONFIGURE_DEPENDS lib/autotune/*.cpp lib/cache/*.cpp lib/nvrtc/*.cpp)
-serra_add_component(jit_support ${plumbing})
+list(REMOVE_ITEM plumbing ${sources} ${CMAKE_CURRENT_SOURCE_DIR}/lib/autotune/autotuner.cpp)
+serra_add_component(jit_support SOURCES ${plumbing})
 target_include_directories(serra_jit_support SYSTEM PRIVATE ${SERRA_XXHASH_INCLUDE_DIR})
 target_link_libraries(serra_jit_support PRIVATE serra_dsl serra_runtime serra_cuda_headers)
 cmake_path(GET SERRA_CUDA_INCLUDE_DIR PARENT_PATH cuda_root)
@@ -9,11 +24,7 @@ set_property(SOURCE lib/nvrtc/library.cpp PROPERTY
 # Cache keys name the build by this note.
 target_link_options(serra PRIVATE LINKER:--build-id=sha1)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS lib/*.cpp)
-list(REMOVE_ITEM sources ${plumbing})
-serra_add_component(jit ${sources})
+file(GLOB sources CONFIGURE_DEPENDS lib/compiler/*.cpp)
+serra_add_component(jit SOURCES ${sources})
 serra_use_mlir(serra_jit)
-# Every launch runs this one.
-set_source_files_properties(lib/binding.cpp PROPERTIES
-  SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
-target_link_libraries(serra_jit PUBLIC serra_dsl serra_runtime)
+target_link_libraries(serra_jit PUBLIC serra_launch)

@@ -17,7 +17,7 @@ serra_tablegen(generated include/serra/mlir/Passes.td serra/mlir/Passes.h.inc
 add_custom_target(serra_mlir_generated DEPENDS ${generated})
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS lib/*.cpp)
-serra_add_component(mlir ${sources})
+serra_add_component(mlir SOURCES ${sources})
 serra_use_mlir(serra_mlir lib/Precompiled.h)
 target_link_libraries(serra_mlir PUBLIC
   MLIRArithToLLVM

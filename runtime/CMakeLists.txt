@@ -1,7 +1,5 @@
 file(GLOB sources CONFIGURE_DEPENDS lib/*.cpp cpu/*.cpp cuda/*.cpp)
-serra_add_component(runtime ${sources})
+serra_add_component(runtime IN serra serra-runtime SOURCES ${sources})
 target_link_libraries(serra_runtime PRIVATE
   serra_cuda_headers nlohmann_json::nlohmann_json TBB::tbb Threads::Threads ${CMAKE_DL_LIBS})
 add_subdirectory(sim)
-# A relocated copy finds oneTBB beside it.
-set_property(TARGET serra APPEND PROPERTY BUILD_RPATH $ORIGIN)

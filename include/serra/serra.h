@@ -9,6 +9,7 @@
 #include "serra/dsl/view.h"
 #include "serra/jit/autotune.h"
 #include "serra/jit/control.h"
+#include "serra/jit/export.h"
 #include "serra/jit/kernel.h"
 #include "serra/ops/attention.h"
 #include "serra/ops/elementwise.h"
@@ -30,5 +31,6 @@
 // A program that builds no graphs need not have their folder on its include path.
 #if __has_include("serra/graph/compile.h")
 #include "serra/graph/compile.h"
+#include "serra/graph/export.h"
 #include "serra/graph/ops.h"
 #endif

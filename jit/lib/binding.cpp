@@ -136,6 +136,18 @@ private:
 
 } // namespace
 
+TensorClass TensorClass::unpacked(std::uint64_t word) {
+  const auto bits = [&](int first, int count) {
+    return static_cast<std::uint8_t>(word >> first & ((1 << count) - 1));
+  };
+  return {static_cast<DType>(bits(0, 4)),
+          bits(4, 4),
+          bits(8, 1) != 0,
+          bits(9, 1) != 0,
+          bits(10, 8),
+          bits(18, 8)};
+}
+
 TensorClass TensorClass::of_pointer(const Tensor& tensor) {
   return {tensor.dtype(), 0, reinterpret_cast<std::uintptr_t>(tensor.data()) % alignment == 0};
 }
@@ -174,6 +186,8 @@ Binding::Binding(const Signature& signature, const LaunchOptions& options,
          options.warps);
   if (options.stages < 1 || options.stages > max_stages)
     fail("kernel '{}': stages must be 1 to {}, got {}", signature.name, max_stages, options.stages);
+  key.reserve(usual_key);
+  slots.reserve(usual_slots);
   key.push_back(options.warps | options.stages << 8 | options.allow_tf32 << 16);
   Binder binder(*this, signature, device);
   for (std::size_t position = 0; position < arguments.size(); ++position)

@@ -3,7 +3,7 @@
 
 #include "serra/jit/kernel.h"
 
-#include "llvm/ADT/SmallVector.h"
+#include <memory_resource>
 
 namespace serra::jit {
 
@@ -22,6 +22,8 @@ struct TensorClass {
            unit_strides << 10 | aligned_strides << 18;
   }
 
+  static TensorClass unpacked(std::uint64_t word);
+
   static constexpr int alignment = 16;
   static TensorClass of(const Tensor& tensor);
   /// Of its address alone.
@@ -37,18 +39,27 @@ struct Signature {
   SourceLocation where;
 };
 
-/// Made on every launch, so it allocates nothing for kernels of ordinary size.
-struct Binding {
+/// Made on every launch, so it allocates nothing for kernels of ordinary size. Exports store its
+/// keys, and code that takes its slots, so the layouts of both are part of their format.
+class Binding {
+  static constexpr std::size_t usual_key = 64, usual_slots = 128;
+  std::array<std::uint64_t, usual_key + usual_slots> room_;
+  std::pmr::monotonic_buffer_resource memory_{room_.data(), sizeof room_};
+
+public:
+  using Words = std::pmr::vector<std::uint64_t>;
+
   /// Throws ArgumentError unless the arguments suit the signature. With a device, the tensors must
   /// have memory there.
   Binding(const Signature& signature, const LaunchOptions& options,
           std::span<const LaunchArgument> arguments, std::optional<Device> device);
 
-  /// Equal for launches that can share a trace.
-  llvm::SmallVector<std::uint64_t, 64> key;
+  /// Equal for launches that can share a trace. It is the options, and then the dtype and bits of
+  /// each constant, the class of each tensor, and before those of a list its length.
+  Words key{&memory_};
   /// The compiled kernel's parameters, each in the low bits of a word. A view is its address, its
   /// sizes and its strides.
-  llvm::SmallVector<std::uint64_t, 128> slots;
+  Words slots{&memory_};
 };
 
 } // namespace serra::jit

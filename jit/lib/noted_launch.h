@@ -1,8 +1,7 @@
 // Launches that were noted instead of queued, to be studied and replayed.
 #pragma once
 
-#include "jit/lib/access.h"
-#include "jit/lib/nvrtc/assemble.h"
+#include "jit/lib/code.h"
 #include "serra/jit/kernel.h"
 
 namespace serra::jit {
@@ -36,9 +35,13 @@ struct SERRA_TEST_API NotedLaunch {
   std::function<VariantFacts(const NotedLaunch&)> compile;
 };
 
+class Recorder;
+
 /// What a thread does with its launches.
 struct LaunchState {
   bool precompiling = false;
+  /// If set, what is precompiled goes into an export, and not to a device.
+  Recorder* recorder = nullptr;
   /// If set, they go here. They must be for `noted_stream`.
   std::vector<NotedLaunch>* noted = nullptr;
   const Stream* noted_stream = nullptr;

@@ -1,9 +1,16 @@
 // Puts the arguments that a GPU's parameters cannot hold into its memory.
 #pragma once
 
-#include "serra/runtime/tensor.h"
+#include "jit/lib/library_kernel.h"
 
 namespace serra::jit {
+
+/// A kernel takes any further arguments from a table, whose address is then its next parameter.
+inline constexpr std::size_t max_gpu_parameters = 480;
+
+inline constexpr i64 words_per_launch = 256;
+/// Takes that many words, and then where they go.
+inline constinit const LibraryKernel table_writer("write_parameters");
 
 /// A tensor that will hold `words` by the stream's next launch. The words travel as the parameters
 /// of small kernels, since a copy from the host would wait, and could not be captured in a graph.

@@ -91,9 +91,9 @@ private:
   }
 
   /// `grid` is a function of a tile's rows and columns.
-  template <const Kernel& (*kernel)(), class... Arguments>
+  template <const jit::LibraryKernel& kernel, class... Arguments>
   void launch(const Sizes& sizes, const auto& grid, const Arguments&... arguments) const {
-    static const auto& tuner = *new Autotuner(kernel().name(), neighbours(3));
+    static const auto& tuner = *new Autotuner(kernel.name(), neighbours(3));
     const auto [rows, columns, depth, options] = tiling(sizes);
     const auto& [values, offsets] = sizes.jagged;
     const TuningKey key{

@@ -74,6 +74,16 @@ void replace_file(int directory, const std::filesystem::path& path,
   }
 }
 
+void save_file(const std::filesystem::path& path, std::span<const std::string_view> parts) {
+  // Renaming over a link or a device, such as /dev/null, would destroy it.
+  const auto target = std::filesystem::weakly_canonical(path);
+  const auto existing = std::filesystem::status(target);
+  if (exists(existing) && !is_regular_file(existing))
+    fail("it is not a regular file");
+  const mode_t mode = exists(existing) ? static_cast<mode_t>(existing.permissions()) : 0666;
+  replace_file(AT_FDCWD, target, parts, mode, Flush::yes);
+}
+
 std::filesystem::path library_directory() {
   Dl_info info{};
   dladdr(reinterpret_cast<void*>(&library_directory), &info);

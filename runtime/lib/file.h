@@ -1,12 +1,15 @@
 // Files, with errors as std::system_error and writes that land whole or not at all.
 #pragma once
 
+#include "runtime/lib/fail.h"
+
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <span>
 #include <string_view>
 #include <sys/stat.h>
+#include <system_error>
 
 namespace serra {
 
@@ -36,6 +39,19 @@ enum class Flush : bool { no, yes };
 /// old file or the new one, and a failure leaves the old one.
 void replace_file(int directory, const std::filesystem::path& path,
                   std::span<const std::string_view> parts, mode_t mode, Flush flush);
+
+/// The same for a path that a user chose: it follows links, keeps the permissions and flushes.
+/// Throws ArgumentError if something other than a regular file is there.
+void save_file(const std::filesystem::path& path, std::span<const std::string_view> parts);
+
+/// Calls `action`, and turns its errors into ArgumentErrors that say "cannot read PATH: ...".
+auto naming_file(std::string_view verb, const std::filesystem::path& path, auto action) try {
+  return action();
+} catch (const ArgumentError& error) {
+  fail("cannot {} {}: {}", verb, path.string(), error.what());
+} catch (const std::system_error& error) {
+  fail("cannot {} {}: {}", verb, path.string(), error.code().message());
+}
 
 /// The folder that libserra was loaded from.
 std::filesystem::path library_directory();

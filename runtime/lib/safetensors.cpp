@@ -223,22 +223,7 @@ void write_file(const std::filesystem::path& path, const TensorFile& file) {
   const auto length = std::bit_cast<std::array<char, length_bytes>>(std::uint64_t{text.size()});
   parts[0] = {length.data(), length.size()};
   parts[1] = text;
-
-  // Renaming over a link or a device, such as /dev/null, would destroy it.
-  const auto target = std::filesystem::weakly_canonical(path);
-  const auto existing = std::filesystem::status(target);
-  if (exists(existing) && !is_regular_file(existing))
-    fail("it is not a regular file");
-  const mode_t mode = exists(existing) ? static_cast<mode_t>(existing.permissions()) : 0666;
-  replace_file(AT_FDCWD, target, parts, mode, Flush::yes);
-}
-
-auto naming_file(std::string_view verb, const std::filesystem::path& path, auto action) try {
-  return action();
-} catch (const ArgumentError& error) {
-  fail("cannot {} {}: {}", verb, path.string(), error.what());
-} catch (const std::system_error& error) {
-  fail("cannot {} {}: {}", verb, path.string(), error.code().message());
+  save_file(path, parts);
 }
 
 } // namespace

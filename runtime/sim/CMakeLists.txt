@@ -13,5 +13,6 @@ target_link_options(serra-simcuda PRIVATE LINKER:-Bsymbolic LINKER:--gc-sections
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/driver/exports.map)
 # cuda.h gives its functions no visibility, so the version script chooses the exports.
 set_target_properties(serra-simcuda PROPERTIES CXX_VISIBILITY_PRESET default)
-# libserra loads it from its own folder.
+# These load it from their own folder.
 add_dependencies(serra serra-simcuda)
+add_dependencies(serra-runtime serra-simcuda)

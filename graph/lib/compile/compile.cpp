@@ -2,7 +2,7 @@
 
 #include "graph/lib/compile/lowering.h"
 #include "graph/lib/transforms/Passes.h"
-#include "jit/lib/opt.h"
+#include "jit/lib/compiler/opt.h"
 #include "runtime/lib/file.h"
 #include "serra/graph/opt.h"
 

@@ -1,7 +1,7 @@
 #include "graph/lib/plan/builder.h"
 
 #include "graph/lib/plan/profiler.h"
-#include "graph/lib/plan/ready.h"
+#include "graph/lib/run/ready.h"
 #include "runtime/lib/fail.h"
 
 #include <algorithm>
@@ -167,14 +167,9 @@ void PlanBuilder::copy(const Array& from, const Array& to) {
 
 Plan PlanBuilder::finish() {
   plan_arena(plan_);
-  std::vector<const Launch*> launches;
-  for (const Step& step : plan_.steps) {
+  for (const Step& step : plan_.steps)
     plan_.report.launches += step.call ? 1 : static_cast<int>(step.choices.back().launches.size());
-    for (const Choice& choice : step.choices)
-      for (const Launch& launch : choice.launches)
-        launches.push_back(&launch);
-  }
-  ready(plan_.device, launches);
+  ready_launches(plan_, cpu_threads());
   // The constants were written on the default stream, which no other waits for.
   Stream(plan_.device).synchronize();
   return std::move(plan_);

@@ -1,6 +1,6 @@
 #include "graph/lib/plan/profiler.h"
 
-#include "graph/lib/plan/executor.h"
+#include "graph/lib/run/executor.h"
 #include "runtime/lib/fail.h"
 
 #include <algorithm>

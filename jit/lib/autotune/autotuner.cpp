@@ -1,8 +1,10 @@
-// The modes, and the path from a key to its choice: memory, then disk, then a search.
+// The modes, and the path from a key to its choice: memory, exports, disk, and then a search.
 
+#include "jit/lib/autotune/exported_choices.h"
 #include "jit/lib/autotune/record.h"
 #include "jit/lib/autotune/search.h"
 #include "jit/lib/cache/build_id.h"
+#include "jit/lib/export/recorder.h"
 #include "jit/lib/noted_launch.h"
 #include "jit/lib/settings.h"
 #include "runtime/lib/fail.h"
@@ -17,6 +19,9 @@
 
 namespace serra {
 namespace {
+
+/// The runtime alone could not compile a candidate, so it neither searches nor reads records.
+constexpr bool has_compiler = SERRA_HAS_COMPILER;
 
 constexpr std::array<std::string_view, 4> mode_names{"off", "cache-only", "tune", "retune"};
 
@@ -80,6 +85,8 @@ struct Knowledge {
   std::optional<TileConfig> chosen;
   /// The eras in which its record was last looked for, and in which it was last tuned.
   std::uint32_t looked = 0, tuned = 0;
+  /// How many choices exports had brought by then.
+  std::uint32_t exported = 0;
 };
 
 bool may_tune(const Stream& stream) {
@@ -128,26 +135,34 @@ public:
     const TuningMode mode = tuning_mode();
     if (mode == TuningMode::off)
       return {first};
-    const std::uint32_t now = era;
+    const std::uint32_t now = era, exported = jit::exported_choice_count();
     const Situation situation(stream.device(), key, first);
     Knowledge known = recall(situation);
-    if (!known.chosen && known.looked != now) [[unlikely]] {
-      const std::vector<TileConfig> candidates = candidates_for(situation);
-      const auto recorded = record(situation, launcher, candidates).load();
+    if (!known.chosen && (known.looked != now || known.exported != exported)) [[unlikely]] {
+      const std::optional<TileConfig> found = look_up(situation, launcher);
       known = learn(situation, [&](Knowledge& knowledge) {
-        knowledge.chosen = knowledge.chosen ? knowledge.chosen : recorded;
+        knowledge.chosen = knowledge.chosen ? knowledge.chosen : found;
         knowledge.looked = now;
+        knowledge.exported = exported;
       });
+    }
+    // The choice holds for sizes like these, and the default will serve all others.
+    if (jit::Recorder* recorder = jit::launch_state().recorder;
+        recorder && known.chosen.value_or(first) != first) [[unlikely]] {
+      recorder->add_choice(situation.describe(name_), *known.chosen);
+      launcher(first);
     }
 
     const auto settled = [&] {
       return mode == TuningMode::retune ? known.tuned >= now
                                         : known.chosen || mode == TuningMode::cache_only;
     };
-    if (!settled() && may_tune(stream)) [[unlikely]] {
-      const std::lock_guard lock(searching);
-      if (known = recall(situation); !settled())
-        return tune(stream, situation, launcher, options, now);
+    if constexpr (has_compiler) {
+      if (!settled() && may_tune(stream)) [[unlikely]] {
+        const std::lock_guard lock(searching);
+        if (known = recall(situation); !settled())
+          return tune(stream, situation, launcher, options, now);
+      }
     }
     return {known.chosen.value_or(first), known.chosen.has_value()};
   }
@@ -177,6 +192,16 @@ private:
       if (std::ranges::count(candidates, config) == 0)
         candidates.push_back(config);
     return candidates;
+  }
+
+  std::optional<TileConfig> look_up(const Situation& situation, TunedLauncher launcher) {
+    const std::vector<TileConfig> candidates = candidates_for(situation);
+    const auto found =
+        jit::exported_choice(situation.describe(name_), situation.device, candidates);
+    if constexpr (has_compiler)
+      return found ? found : record(situation, launcher, candidates).load();
+    else
+      return found;
   }
 
   jit::TuningRecord record(const Situation& situation, TunedLauncher launcher,

@@ -43,7 +43,8 @@ AttentionProblem self_attention(std::string name, int rank, const Tensor& q, con
     launch.divisor = max_length;
     auto arrange = rank == 2 ? one_head : heads_inside;
     const AttentionLayout layout = {arrange, arrange, arrange, arrange};
-    return {*basic_attention_kernels(use_mask), q, k, v, {}, q.shape(), layout, std::move(launch)};
+    const LibraryRule rule = use_mask ? LibraryRule::masked : LibraryRule::basic;
+    return {*attention_kernels(rule), q, k, v, {}, q.shape(), layout, std::move(launch)};
   };
   return AttentionProblem({std::move(name), declare});
 }
@@ -115,7 +116,14 @@ AttentionProblem jagged_dense_flash_attention_problem(const Tensor& q, const Ten
     launch.q.offsets = offsets.slice(0, 0, 1);
     launch.extras.tensors = {bias};
     const Dims out = {k.size(0), k.size(2), k.size(1)};
-    return {*biased_attention_kernels(), q, k, v, bias, out, dense_layout, std::move(launch)};
+    return {*attention_kernels(LibraryRule::biased),
+            q,
+            k,
+            v,
+            bias,
+            out,
+            dense_layout,
+            std::move(launch)};
   };
   return AttentionProblem({"jagged_dense_flash_attention", declare});
 }

@@ -1,6 +1,8 @@
 // Variable-length attention with grouped heads, as it is or under a caller's rule.
 
+#include "jit/lib/kernel_state.h"
 #include "ops/lib/attention/plan.h"
+#include "serra/jit/export.h"
 
 #include <cmath>
 
@@ -56,7 +58,7 @@ AttentionProblem make_problem(const SharedKernels& kernels, const JaggedTensor& 
 
 AttentionProblem jagged_attention_problem(const JaggedTensor& q, const JaggedTensor& k,
                                           const Tensor& v, const AttentionOptions& options) {
-  return make_problem(textbook_attention_kernels(), q, k, v, options, {});
+  return make_problem(attention_kernels(LibraryRule::textbook), q, k, v, options, {});
 }
 
 Tensor jagged_attention(const Stream& stream, const JaggedTensor& q, const JaggedTensor& k,
@@ -70,14 +72,25 @@ void jagged_attention_into(const Stream& stream, const Tensor& out, const Jagged
   jagged_attention_problem(q, k, v, options).forward_into(stream, {out});
 }
 
-ProgrammableAttention::ProgrammableAttention(const AttentionRule& rule) {
+void ops::check_rule(const AttentionRule& rule) {
   if (rule.name.empty())
     fail("an attention rule needs a name");
   if (rule.tensors < 0 || rule.numbers < 0)
     fail("{}: a rule cannot take {} tensors and {} numbers", rule.name, rule.tensors, rule.numbers);
   if (rule.derivative && !rule.logit)
     fail("{}: the rule has a derivative, but no logit", rule.name);
-  kernels_ = std::make_shared<AttentionKernels>(rule, Convention::textbook);
+}
+
+ProgrammableAttention::ProgrammableAttention(const Export& file, const AttentionRule& rule) {
+  check_rule(rule);
+  const std::string backward = backward_name(rule);
+  const bool trains = std::ranges::any_of(file.entries(), [&](const Export::Entry& entry) {
+    return entry.kind == Export::Entry::Kind::kernel && entry.name == backward;
+  });
+  kernels_ = std::make_shared<AttentionKernels>(
+      rule, file.kernel(rule.name),
+      trains ? file.kernel(backward)
+             : jit::KernelState::make({backward, attention_parameters(rule)}));
 }
 
 AttentionProblem ProgrammableAttention::problem(const JaggedTensor& q, const JaggedTensor& k,

@@ -67,19 +67,12 @@ void prepend(const Dense<>& heads, const Jagged<>& tails, const Dense<>& out,
   store(shifted[segment.whole()], {row}, load(tails[segment.clip(bound)], {row}, {BM}));
 }
 
+const jit::Definition definitions[] = {
+    {add_rows_kernel, add_rows},
+    {scale_blocks_kernel, scale_blocks},
+    {differences_kernel, differences},
+    {prepend_kernel, prepend},
+};
+
 } // namespace
-
-const Kernel& add_rows_kernel() {
-  return lasting_kernel<add_rows>("add_rows");
-}
-const Kernel& scale_blocks_kernel() {
-  return lasting_kernel<scale_blocks>("scale_blocks");
-}
-const Kernel& differences_kernel() {
-  return lasting_kernel<differences>("differences");
-}
-const Kernel& prepend_kernel() {
-  return lasting_kernel<prepend>("prepend");
-}
-
 } // namespace serra::ops

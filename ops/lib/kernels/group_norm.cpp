@@ -7,7 +7,6 @@
 
 #include "ops/lib/kernels/group_norm.h"
 
-#include "ops/lib/kernels/kernels.h"
 #include "serra/dsl/control.h"
 #include "serra/dsl/math.h"
 #include "serra/dsl/reduce.h"
@@ -181,6 +180,8 @@ void group_norm(const Dense<>& x, const Dense<>& out, const DenseList<>& gamma,
                     .finish = [=](const Tile& y) { return swish ? y * sigmoid(y) : y; }});
 }
 
+const jit::Definition definition(group_norm_kernel, group_norm);
+
 } // namespace
 
 void trace_group_norm(const GroupNormProgram& in) {
@@ -191,10 +192,6 @@ void trace_group_norm(const GroupNormProgram& in) {
       is(GroupNormPhase::apply), [&] { moments = strip.restore(); },
       [&] { moments = strip.measure(); });
   if_(is(GroupNormPhase::measure), [&] { strip.save(moments); }, [&] { strip.apply(moments); });
-}
-
-const Kernel& group_norm_kernel() {
-  return lasting_kernel<group_norm>("group_norm");
 }
 
 } // namespace serra::ops

@@ -1,7 +1,7 @@
 // The program of group normalisation, which the operator and compiled graphs both launch.
 #pragma once
 
-#include "serra/jit/kernel.h"
+#include "jit/lib/library_kernel.h"
 
 namespace serra::ops {
 
@@ -33,7 +33,7 @@ struct GroupNormProgram {
 void trace_group_norm(const GroupNormProgram& in);
 
 /// (x, out, {gamma} or {}, {beta} or {}, partials, phase, eps, channels, groups, swish, tiles...).
-const Kernel& group_norm_kernel();
+inline constinit const jit::LibraryKernel group_norm_kernel("group_norm");
 
 // The launch plan, which uses none of the DSL.
 

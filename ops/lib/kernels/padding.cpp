@@ -34,16 +34,11 @@ void unpad_blocks(const Dense<>& padded, const Jagged<>& out, Const<int> BM, Con
   });
 }
 
+const jit::Definition definitions[] = {
+    {pad_rows_kernel, pad_rows},
+    {pad_blocks_kernel, pad_blocks},
+    {unpad_blocks_kernel, unpad_blocks},
+};
+
 } // namespace
-
-const Kernel& pad_rows_kernel() {
-  return lasting_kernel<pad_rows>("pad_rows");
-}
-const Kernel& pad_blocks_kernel() {
-  return lasting_kernel<pad_blocks>("pad_blocks");
-}
-const Kernel& unpad_blocks_kernel() {
-  return lasting_kernel<unpad_blocks>("unpad_blocks");
-}
-
 } // namespace serra::ops

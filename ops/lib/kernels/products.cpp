@@ -84,22 +84,13 @@ void block_product(const Jagged<>& a, const Jagged<>& b, const Jagged<>& out,
   });
 }
 
+const jit::Definition definitions[] = {
+    {matmul_kernel, matmul},
+    {jagged_dense_product_kernel, jagged_dense_product},
+    {jagged_jagged_product_kernel, jagged_jagged_product},
+    {array_product_kernel, array_product},
+    {block_product_kernel, block_product},
+};
+
 } // namespace
-
-const Kernel& matmul_kernel() {
-  return lasting_kernel<matmul>("matmul");
-}
-const Kernel& jagged_dense_product_kernel() {
-  return lasting_kernel<jagged_dense_product>("jagged_dense_bmm");
-}
-const Kernel& jagged_jagged_product_kernel() {
-  return lasting_kernel<jagged_jagged_product>("jagged_jagged_bmm");
-}
-const Kernel& array_product_kernel() {
-  return lasting_kernel<array_product>("array_jagged_bmm_jagged_out");
-}
-const Kernel& block_product_kernel() {
-  return lasting_kernel<block_product>("jagged_jagged_bmm_jagged_out");
-}
-
 } // namespace serra::ops

@@ -40,13 +40,10 @@ void running_sum(const Dense<>& lengths, const Dense<>& sums, const Dense<>& off
   }
 }
 
+const jit::Definition definitions[] = {
+    {chunk_sums_kernel, chunk_sums},
+    {running_sum_kernel, running_sum},
+};
+
 } // namespace
-
-const Kernel& chunk_sums_kernel() {
-  return lasting_kernel<chunk_sums>("chunk_sums");
-}
-const Kernel& running_sum_kernel() {
-  return lasting_kernel<running_sum>("running_sum");
-}
-
 } // namespace serra::ops

@@ -53,10 +53,7 @@ void long_first(const Jagged<>& tiled, const Jagged<>& walked, const Dense<>& sc
   }
 }
 
+const jit::Definition definition(long_first_kernel, long_first);
+
 } // namespace
-
-const Kernel& long_first_kernel() {
-  return lasting_kernel<long_first>("long_first");
-}
-
 } // namespace serra::ops

@@ -90,13 +90,10 @@ void block_softmax(const DenseList<>& inputs, const Jagged<>& out, const Scalar<
     });
 }
 
+const jit::Definition definitions[] = {
+    {softmax_kernel, softmax},
+    {block_softmax_kernel, block_softmax},
+};
+
 } // namespace
-
-const Kernel& softmax_kernel() {
-  return lasting_kernel<softmax>("jagged_softmax");
-}
-const Kernel& block_softmax_kernel() {
-  return lasting_kernel<block_softmax>("jagged2_softmax");
-}
-
 } // namespace serra::ops

@@ -46,7 +46,7 @@ struct Report {
 /// it, so any number of threads may run it at once, each with a Context.
 class SERRA_API Model {
 public:
-  /// Made by `compile`.
+  /// Made by `compile` and `load_model`.
   explicit Model(std::shared_ptr<const Plan> plan) : plan_(std::move(plan)) {}
 
   Device device() const;
@@ -59,6 +59,7 @@ public:
 
 private:
   friend class Context;
+  friend struct Plan;
   std::shared_ptr<const Plan> plan_;
 };
 

@@ -62,6 +62,8 @@ struct RuleArguments {
   std::vector<double> numbers;
 };
 
+class Export;
+
 namespace ops {
 class AttentionKernels;
 } // namespace ops
@@ -71,6 +73,9 @@ class AttentionKernels;
 class SERRA_API ProgrammableAttention {
 public:
   explicit ProgrammableAttention(const AttentionRule& rule);
+  /// With the kernels that were exported under the rule's name. The rule needs no functions, but
+  /// its `softmax`, `tensors` and `numbers` must be as they were.
+  ProgrammableAttention(const Export& file, const AttentionRule& rule);
 
   Tensor operator()(const Stream& stream, const JaggedTensor& q, const JaggedTensor& k,
                     const Tensor& v, const AttentionOptions& options = {},

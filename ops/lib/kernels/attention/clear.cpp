@@ -5,7 +5,7 @@
 namespace serra::ops {
 namespace {
 
-constexpr int side = 32;
+constexpr int side = clear_bias_side;
 
 void clear(const Dense<>& gradient) {
   View matrix = gradient[program_id(0)][program_id(1)];
@@ -13,12 +13,7 @@ void clear(const Dense<>& gradient) {
     store(matrix, {program_id(2) * side, key}, zeros({side, side}, matrix.dtype()));
 }
 
+const jit::Definition definition(clear_bias_kernel, clear);
+
 } // namespace
-
-void clear_bias_gradient(const Stream& stream, const Tensor& gradient) {
-  static const auto* kernel = new Kernel("clear_bias_gradient", clear);
-  kernel->launch(stream, {gradient.size(0), gradient.size(1), ceil_div(gradient.size(2), side)},
-                 gradient);
-}
-
 } // namespace serra::ops

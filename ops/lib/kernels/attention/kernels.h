@@ -1,6 +1,7 @@
 // The two kernels behind every attention operator, as the host launches them.
 #pragma once
 
+#include "jit/lib/library_kernel.h"
 #include "serra/jit/autotune.h"
 #include "serra/ops/programmable_attention.h"
 
@@ -49,7 +50,7 @@ enum class Convention : std::uint8_t { textbook, fbgemm };
 
 class AttentionKernels {
 public:
-  AttentionKernels(const AttentionRule& rule, Convention convention);
+  AttentionKernels(AttentionRule rule, Kernel forward, Kernel backward);
 
   const AttentionRule& rule() const { return rule_; }
 
@@ -63,13 +64,24 @@ private:
   Autotuner forward_tuner_, backward_tuner_;
 };
 
-/// The kernels of the operators that the library provides.
 using SharedKernels = std::shared_ptr<const AttentionKernels>;
-const SharedKernels& textbook_attention_kernels();
-const SharedKernels& basic_attention_kernels(bool use_mask);
-/// Its rule takes a bias of [B, keys, queries].
-const SharedKernels& biased_attention_kernels();
 
+/// Those of the operators that the library provides. The last takes a bias of [B, keys, queries].
+enum class LibraryRule : std::uint8_t { textbook, basic, masked, biased };
+/// The rule without its functions, which is all that a launch needs of it.
+AttentionRule outline(LibraryRule rule);
+const SharedKernels& attention_kernels(LibraryRule rule);
+
+void check_rule(const AttentionRule& rule);
+/// Of both its kernels. The forward one has the rule's own name.
+std::vector<Parameter> attention_parameters(const AttentionRule& rule);
+inline std::string backward_name(const AttentionRule& rule) {
+  return rule.name + "_backward";
+}
+
+inline constexpr int clear_bias_side = 32;
+/// (gradient), over (B, heads, ceil(queries / clear_bias_side)).
+inline constinit const jit::LibraryKernel clear_bias_kernel("clear_bias_gradient");
 /// Zeroes the gradient of a bias, of which the backward kernel writes only the tiles it visits.
 void clear_bias_gradient(const Stream& stream, const Tensor& gradient);
 

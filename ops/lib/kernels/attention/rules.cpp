@@ -1,45 +1,80 @@
-// The library's attention operators as rules. FBGEMM's are, for queries i and keys j:
+// Makes a rule's two kernels. FBGEMM's operators are these rules, for queries i and keys j:
 //
-//     basic:    C[i, j] = 0 if use_mask and j < i, else 1
+//     masked:   C[i, j] = 0 if j < i, else 1
 //     biased:   f(S)[i, j] = S[i, j] + bias[b, j, i]
 
 #include "ops/lib/kernels/attention/program.h"
 
-namespace serra::ops {
+namespace serra {
+namespace ops {
 namespace {
 
-/// Never destroyed, so that the destructors of globals may still call operators.
-const SharedKernels& immortal(const AttentionRule& rule, Convention convention) {
-  return *new SharedKernels(std::make_shared<AttentionKernels>(rule, convention));
+/// In the order of `attention_parameters`.
+AttentionInputs unpack(const AttentionRule& rule, Convention convention,
+                       const std::vector<TracedArgument>& traced) {
+  auto next = traced.begin();
+  auto jagged = [&] { return std::get<JaggedView>(*next++); };
+  auto dense = [&] { return std::get<View>(*next++); };
+  auto list = [&] { return std::get<std::vector<View>>(*next++); };
+  auto optional = [&] {
+    std::vector<View> views = list();
+    return views.empty() ? std::nullopt : std::optional(views.front());
+  };
+  auto number = [&] { return std::get<Tile>(*next++); };
+  auto size = [&] { return static_cast<int>(std::get<Literal>(*next++).integer()); };
+  auto flag = [&] { return size() != 0; };
+  // clang-format off
+  AttentionInputs in = {
+      rule, convention,
+      jagged(), jagged(),
+      dense(), dense(), dense(),
+      optional(), optional(), optional(), optional(), optional(), optional(), optional(),
+          optional(), list(),
+      number(), number(), number(),
+      number(),
+      flag(), flag(), flag(), flag(),
+      size(), size(), size()};
+  // clang-format on
+  while (next != traced.end())
+    in.numbers.push_back(number());
+  return in;
 }
+
+/// Going forward, and then backward.
+std::array<Kernel, 2> make_kernels(const AttentionRule& rule, Convention convention) {
+  auto make = [&](const std::string& name, void (*body)(const AttentionInputs&)) {
+    return Kernel(name, attention_parameters(rule), [=](const std::vector<TracedArgument>& traced) {
+      body(unpack(rule, convention, traced));
+    });
+  };
+  return {make(rule.name, attention_forward), make(backward_name(rule), attention_backward)};
+}
+
+std::array<jit::Definition, 2> define(LibraryRule which) {
+  AttentionRule rule = outline(which);
+  if (which == LibraryRule::masked)
+    rule.keep = [](const ScoreSite& at) { return at.distance <= 0; };
+  if (which == LibraryRule::biased) {
+    rule.logit = [](const Tile& score, const ScoreSite& at) {
+      return score + at.entries(at.tensors[0][at.segment].transpose());
+    };
+    rule.derivative = [](const Tile&, const ScoreSite&) { return 1; };
+  }
+  const auto [forward, backward] = make_kernels(
+      rule, which == LibraryRule::textbook ? Convention::textbook : Convention::fbgemm);
+  return {jit::Definition(forward), jit::Definition(backward)};
+}
+
+const std::array definitions{define(LibraryRule::textbook), define(LibraryRule::basic),
+                             define(LibraryRule::masked), define(LibraryRule::biased)};
 
 } // namespace
+} // namespace ops
 
-const SharedKernels& textbook_attention_kernels() {
-  static const auto& kernels = immortal({.name = "jagged_attention"}, Convention::textbook);
-  return kernels;
+ProgrammableAttention::ProgrammableAttention(const AttentionRule& rule) {
+  ops::check_rule(rule);
+  const auto [forward, backward] = ops::make_kernels(rule, ops::Convention::textbook);
+  kernels_ = std::make_shared<ops::AttentionKernels>(rule, forward, backward);
 }
 
-const SharedKernels& basic_attention_kernels(bool use_mask) {
-  constexpr const char* name = "jagged_flash_attention_basic";
-  static const auto& plain = immortal({.name = name}, Convention::fbgemm);
-  static const auto& masked =
-      immortal({.name = name, .keep = [](const ScoreSite& at) { return at.distance <= 0; }},
-               Convention::fbgemm);
-  return use_mask ? masked : plain;
-}
-
-const SharedKernels& biased_attention_kernels() {
-  auto add_bias = [](const Tile& score, const ScoreSite& at) {
-    return score + at.entries(at.tensors[0][at.segment].transpose());
-  };
-  static const auto& kernels =
-      immortal({.name = "jagged_dense_flash_attention",
-                .logit = add_bias,
-                .derivative = [](const Tile&, const ScoreSite&) { return 1; },
-                .tensors = 1},
-               Convention::fbgemm);
-  return kernels;
-}
-
-} // namespace serra::ops
+} // namespace serra

@@ -109,19 +109,12 @@ void summarize(const Dense<i64>& findings, const Dense<i64>& summary, Const<bool
     device_assert(total == 0, "an embedding's offsets or indices are out of bounds");
 }
 
+const jit::Definition definitions[] = {
+    {screen_offsets_kernel, screen_offsets},
+    {check_offsets_kernel, check_offsets},
+    {check_indices_kernel, check_indices},
+    {summarize_kernel, summarize},
+};
+
 } // namespace
-
-const Kernel& screen_offsets_kernel() {
-  return lasting_kernel<screen_offsets>("embedding_screen_offsets");
-}
-const Kernel& check_offsets_kernel() {
-  return lasting_kernel<check_offsets>("embedding_check_offsets");
-}
-const Kernel& check_indices_kernel() {
-  return lasting_kernel<check_indices>("embedding_check_indices");
-}
-const Kernel& summarize_kernel() {
-  return lasting_kernel<summarize>("embedding_summarize_bounds");
-}
-
 } // namespace serra::ops::embedding

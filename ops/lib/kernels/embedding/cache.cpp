@@ -79,13 +79,10 @@ void flush_cache(const Dense<>& weights, const DenseList<>& parts, const Dense<i
   store(stamps, {set, way}, 0);
 }
 
+const jit::Definition definitions[] = {
+    {fill_cache_kernel, fill_cache},
+    {flush_cache_kernel, flush_cache},
+};
+
 } // namespace
-
-const Kernel& fill_cache_kernel() {
-  return lasting_kernel<fill_cache>("embedding_fill_cache");
-}
-const Kernel& flush_cache_kernel() {
-  return lasting_kernel<flush_cache>("embedding_flush_cache");
-}
-
 } // namespace serra::ops::embedding

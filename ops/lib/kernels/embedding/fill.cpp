@@ -89,30 +89,20 @@ void note(const std::vector<TracedArgument>& arguments) {
   store(std::get<View>(arguments[0]), {0}, numbers);
 }
 
+std::vector<Parameter> note_parameters() {
+  std::vector<Parameter> parameters(noted_numbers + 1, {Parameter::Kind::scalar, DType::i64});
+  parameters[0].kind = Parameter::Kind::dense;
+  return parameters;
+}
+
+const jit::Definition definitions[] = {
+    jit::Definition(Kernel(note_kernel.name(), note_parameters(), note)),
+    {zero_kernel, zero},
+    {uniform_kernel, uniform},
+    {convert_kernel, convert},
+    {quantize_kernel, quantize},
+    {import_kernel, import_row},
+};
+
 } // namespace
-
-const Kernel& note_kernel() {
-  static const Kernel* kernel = [] {
-    std::vector<Parameter> parameters(noted_numbers + 1, {Parameter::Kind::scalar, DType::i64});
-    parameters[0].kind = Parameter::Kind::dense;
-    return new Kernel("embedding_note", parameters, note);
-  }();
-  return *kernel;
-}
-const Kernel& zero_kernel() {
-  return lasting_kernel<zero>("embedding_zero");
-}
-const Kernel& uniform_kernel() {
-  return lasting_kernel<uniform>("embedding_uniform");
-}
-const Kernel& convert_kernel() {
-  return lasting_kernel<convert>("embedding_convert");
-}
-const Kernel& quantize_kernel() {
-  return lasting_kernel<quantize>("embedding_quantize");
-}
-const Kernel& import_kernel() {
-  return lasting_kernel<import_row>("embedding_import");
-}
-
 } // namespace serra::ops::embedding

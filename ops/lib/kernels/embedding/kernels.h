@@ -7,7 +7,7 @@
 //   weights {}, or {the per-sample weights}
 #pragma once
 
-#include "serra/jit/kernel.h"
+#include "jit/lib/library_kernel.h"
 #include "serra/ops/embedding_options.h"
 
 namespace serra::ops::embedding {
@@ -45,57 +45,57 @@ inline constexpr std::size_t noted_numbers = 64;
 // Lookups, over (ceil(bags / BB), F). `multiple` divides every width.
 
 /// (tables, cache, bags, weights, out, pooling, bits, multiple, BB, BL, BD).
-const Kernel& lookup_kernel();
+inline constinit const jit::LibraryKernel lookup_kernel("embedding_lookup");
 /// (tables, cache, bags, gradient, the weights' gradient, multiple, BB, BD).
-const Kernel& weights_gradient_kernel();
+inline constinit const jit::LibraryKernel weights_gradient_kernel("embedding_weights_gradient");
 
 // Grouping. An item is `key << shift | position`, or -1 for a position that takes no part.
 
 /// (bags, weights, items, origins, counter, shift, sets, pooling, by_set, BB, BM), as a lookup. The
 /// key is the row's id or its set. It also advances the counter.
-const Kernel& list_items_kernel();
+inline constinit const jit::LibraryKernel list_items_kernel("embedding_list_items");
 /// (items, counts [chunks, R], chunk, shift, R, BM), over the chunks.
-const Kernel& count_digits_kernel();
+inline constinit const jit::LibraryKernel count_digits_kernel("embedding_count_digits");
 /// (counts, totals [R], BC, BR), over R / BR.
-const Kernel& sum_counts_kernel();
+inline constinit const jit::LibraryKernel sum_counts_kernel("embedding_sum_counts");
 /// (items, sorted, counts, totals, chunk, shift, R, BM), over the chunks.
-const Kernel& place_items_kernel();
+inline constinit const jit::LibraryKernel place_items_kernel("embedding_place_items");
 
 // These take sorted items, over ceil(items / BP).
 
 /// (tables, cache, {state} or {}, bags, items, origins, gradient, counters, shift, rate, eps, seed,
 /// optimizer, stochastic, one_strip, multiple, BP, BD).
-const Kernel& update_kernel();
+inline constinit const jit::LibraryKernel update_kernel("embedding_update");
 /// (table weights, cache, stamps, bags, items, origins, counters, shift, seed, stochastic, BP, BD).
-const Kernel& fill_cache_kernel();
+inline constinit const jit::LibraryKernel fill_cache_kernel("embedding_fill_cache");
 /// (table weights, cache, stamps, counters, seed, stochastic, BD), over the slots.
-const Kernel& flush_cache_kernel();
+inline constinit const jit::LibraryKernel flush_cache_kernel("embedding_flush_cache");
 
 // Bounds checks.
 
 /// (offsets, flags, indices' count, BM), over the flags.
-const Kernel& screen_offsets_kernel();
+inline constinit const jit::LibraryKernel screen_offsets_kernel("embedding_screen_offsets");
 /// (offsets, flags, finding, indices' count, repairs, BM), as one program.
-const Kernel& check_offsets_kernel();
+inline constinit const jit::LibraryKernel check_offsets_kernel("embedding_check_offsets");
 /// (bags, findings [F · chunks, 4], repairs, BM), over (chunks, F).
-const Kernel& check_indices_kernel();
+inline constinit const jit::LibraryKernel check_indices_kernel("embedding_check_indices");
 /// (findings, summary, asserts, BM), as one program.
-const Kernel& summarize_kernel();
+inline constinit const jit::LibraryKernel summarize_kernel("embedding_summarize_bounds");
 
 // Filling tables.
 
 /// (out, noted_numbers numbers), as one program.
-const Kernel& note_kernel();
+inline constinit const jit::LibraryKernel note_kernel("embedding_note");
 /// (flat out, BM), over ceil(size / BM).
-const Kernel& zero_kernel();
+inline constinit const jit::LibraryKernel zero_kernel("embedding_zero");
 /// (flat out, low, high, seed, the counter of out[0], BM), over ceil(size / BM).
-const Kernel& uniform_kernel();
+inline constinit const jit::LibraryKernel uniform_kernel("embedding_uniform");
 /// (values, out, BM, BD), over (ceil(rows / BM), ceil(width / BD)).
-const Kernel& convert_kernel();
+inline constinit const jit::LibraryKernel convert_kernel("embedding_convert");
 /// (values, codes, headers, bits, BD), over the rows.
-const Kernel& quantize_kernel();
+inline constinit const jit::LibraryKernel quantize_kernel("embedding_quantize");
 /// (bytes, codes, headers, width, where the codes are, where the header is, its numbers' bytes,
 /// bits, BD), over the rows.
-const Kernel& import_kernel();
+inline constinit const jit::LibraryKernel import_kernel("embedding_import");
 
 } // namespace serra::ops::embedding

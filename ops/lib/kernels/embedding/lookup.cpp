@@ -78,13 +78,10 @@ void weights_gradient(const DenseList<>& tables, const DenseList<>& cache, const
   }
 }
 
+const jit::Definition definitions[] = {
+    {lookup_kernel, lookup},
+    {weights_gradient_kernel, weights_gradient},
+};
+
 } // namespace
-
-const Kernel& lookup_kernel() {
-  return lasting_kernel<lookup>("embedding_lookup");
-}
-const Kernel& weights_gradient_kernel() {
-  return lasting_kernel<weights_gradient>("embedding_weights_gradient");
-}
-
 } // namespace serra::ops::embedding

@@ -90,19 +90,12 @@ void place_items(const Dense<i64>& items, const Ptr<i64>& sorted, const Dense<i3
        });
 }
 
+const jit::Definition definitions[] = {
+    {list_items_kernel, list_items},
+    {count_digits_kernel, count_digits},
+    {sum_counts_kernel, sum_counts},
+    {place_items_kernel, place_items},
+};
+
 } // namespace
-
-const Kernel& list_items_kernel() {
-  return lasting_kernel<list_items>("embedding_list_items");
-}
-const Kernel& count_digits_kernel() {
-  return lasting_kernel<count_digits>("embedding_count_digits");
-}
-const Kernel& sum_counts_kernel() {
-  return lasting_kernel<sum_counts>("embedding_sum_counts");
-}
-const Kernel& place_items_kernel() {
-  return lasting_kernel<place_items>("embedding_place_items");
-}
-
 } // namespace serra::ops::embedding

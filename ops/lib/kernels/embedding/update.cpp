@@ -83,10 +83,7 @@ void update(const DenseList<>& tables, const DenseList<>& cache, const DenseList
   });
 }
 
+const jit::Definition definition(update_kernel, update);
+
 } // namespace
-
-const Kernel& update_kernel() {
-  return lasting_kernel<update>("embedding_update");
-}
-
 } // namespace serra::ops::embedding

@@ -1,4 +1,4 @@
-#include "jit/lib/access.h"
+#include "jit/lib/compiler/access.h"
 
 #include "serra/mlir/Dialect/Tile.h"
 

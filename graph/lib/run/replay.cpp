@@ -1,4 +1,4 @@
-#include "graph/lib/plan/replay.h"
+#include "graph/lib/run/replay.h"
 
 #include <algorithm>
 

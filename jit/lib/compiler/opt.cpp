@@ -1,6 +1,6 @@
 #include "serra/jit/opt.h"
 
-#include "jit/lib/opt.h"
+#include "jit/lib/compiler/opt.h"
 #include "serra/mlir/Passes.h"
 
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"

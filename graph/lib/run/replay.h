@@ -1,7 +1,7 @@
 // Replaces the launches of a run that keeps recurring with one of a CUDA graph.
 #pragma once
 
-#include "graph/lib/plan/executor.h"
+#include "graph/lib/run/executor.h"
 #include "serra/runtime/capture.h"
 
 namespace serra::graph {

@@ -1,4 +1,4 @@
-#include "jit/lib/host_code.h"
+#include "jit/lib/compiler/host_code.h"
 
 #include "runtime/lib/fail.h"
 

@@ -1,6 +1,6 @@
 // Checks a run's tensors against a model, and then launches its steps or replays them.
 
-#include "graph/lib/plan/replay.h"
+#include "graph/lib/run/replay.h"
 #include "runtime/lib/fail.h"
 #include "runtime/lib/monitored.h"
 

@@ -1,4 +1,4 @@
-#include "graph/lib/plan/executor.h"
+#include "graph/lib/run/executor.h"
 
 #include "ops/lib/workspace.h"
 #include "runtime/lib/fail.h"

@@ -1,6 +1,6 @@
-#include "graph/lib/plan/ready.h"
+#include "graph/lib/run/ready.h"
 
-#include "graph/lib/plan/executor.h"
+#include "graph/lib/run/executor.h"
 #include "ops/lib/workspace.h"
 #include "serra/jit/control.h"
 
@@ -48,12 +48,15 @@ std::set<i64> telling_values(const Dimension& dimension) {
 
 } // namespace
 
-void ready(Device device, std::span<const Launch* const> launches) {
+void ready_launches(const Plan& plan, int threads) {
+  const Device device = plan.device;
   // Launches that share a kernel usually share its variant too, so the first of each goes first.
   std::set<const std::string*> seen;
   std::vector<const Launch*> firsts, others;
-  for (const Launch* launch : launches)
-    (seen.insert(&launch->kernel.name()).second ? firsts : others).push_back(launch);
+  for (const Step& step : plan.steps)
+    for (const Choice& choice : step.choices)
+      for (const Launch& launch : choice.launches)
+        (seen.insert(&launch.kernel.name()).second ? firsts : others).push_back(&launch);
 
   std::atomic<std::size_t> next = 0;
   auto work = [&] {
@@ -61,7 +64,7 @@ void ready(Device device, std::span<const Launch* const> launches) {
       ready_one(device, *firsts[i]);
   };
   std::vector<std::future<void>> helpers;
-  while (std::ssize(helpers) + 1 < std::min<i64>(cpu_threads(), std::ssize(firsts)))
+  while (std::ssize(helpers) + 1 < std::min<i64>(threads, std::ssize(firsts)))
     helpers.push_back(std::async(std::launch::async, work));
   work();
   for (std::future<void>& helper : helpers)
@@ -106,6 +109,13 @@ i64 ready(const Plan& plan, const OperatorCall& call) {
         } catch (const ArgumentError&) { // NOLINT(bugprone-empty-catch): a run would say the same.
         }
   return bytes;
+}
+
+void ready_again(const Plan& plan) {
+  ready_launches(plan, 1);
+  for (const Step& step : plan.steps)
+    if (step.call)
+      ready(plan, *step.call);
 }
 
 } // namespace serra::graph

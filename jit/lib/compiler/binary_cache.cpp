@@ -1,4 +1,4 @@
-#include "jit/lib/binary_cache.h"
+#include "jit/lib/compiler/binary_cache.h"
 
 #include "runtime/lib/fail.h"
 #include "runtime/lib/monitored.h"
@@ -77,9 +77,8 @@ Binary load_or_compile(TracedKernel& kernel, const Target& target, const Setting
 
 } // namespace
 
-std::shared_ptr<const Binary> find_or_compile(TracedKernel& kernel, Device device) {
+std::shared_ptr<const Binary> find_or_compile(TracedKernel& kernel, const Target& target) {
   Settings current = settings();
-  Target target = Target::of(device, current);
   Key key = cache_key(kernel, target);
   int threads = kernel.options.warps * static_cast<int>(mlir::tile::kWarpSize);
   std::shared_ptr<Slot> slot = Slots::instance().find_or_add(

@@ -1,4 +1,4 @@
-#include "jit/lib/traced_kernel.h"
+#include "jit/lib/compiler/traced_kernel.h"
 
 #include "dsl/lib/trace.h"
 #include "jit/lib/settings.h"

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "jit/lib/cache/disk_cache.h"
+#include "jit/lib/compiler/traced_kernel.h"
 #include "jit/lib/nvrtc/assemble.h"
 #include "jit/lib/settings.h"
-#include "jit/lib/traced_kernel.h"
 
 namespace serra::jit {
 

@@ -1,28 +1,12 @@
-// Carries an AttentionLaunch into a kernel. The three lists here are in one order.
+// Carries an AttentionLaunch to its kernel. `pack` is in the order of `attention_parameters`.
 
 #include "ops/lib/call.h"
-#include "ops/lib/kernels/attention/program.h"
+#include "ops/lib/kernels/attention/kernels.h"
 #include "ops/lib/tuning.h"
+#include "serra/dsl/math.h"
 
 namespace serra::ops {
 namespace {
-
-std::vector<Parameter> signature(const AttentionRule& rule) {
-  using enum Parameter::Kind;
-  std::vector<Parameter> parameters;
-  auto add = [&](int count, Parameter parameter) {
-    parameters.insert(parameters.end(), count, parameter);
-  };
-  add(2, {jagged});
-  add(3, {dense});
-  add(9, {dense_list});
-  add(3, {scalar, DType::i64});
-  add(1, {scalar, DType::f32});
-  add(4, {constant, DType::boolean});
-  add(3, {constant, DType::i32});
-  add(rule.numbers, {scalar, DType::f32});
-  return parameters;
-}
 
 std::vector<LaunchArgument> pack(const AttentionLaunch& launch, AttentionTiles tiles, bool wide) {
   // clang-format off
@@ -39,43 +23,6 @@ std::vector<LaunchArgument> pack(const AttentionLaunch& launch, AttentionTiles t
   // clang-format on
   arguments.insert(arguments.end(), launch.extras.numbers.begin(), launch.extras.numbers.end());
   return arguments;
-}
-
-AttentionInputs unpack(const AttentionRule& rule, Convention convention,
-                       const std::vector<TracedArgument>& traced) {
-  auto next = traced.begin();
-  auto jagged = [&] { return std::get<JaggedView>(*next++); };
-  auto dense = [&] { return std::get<View>(*next++); };
-  auto list = [&] { return std::get<std::vector<View>>(*next++); };
-  auto optional = [&] {
-    std::vector<View> views = list();
-    return views.empty() ? std::nullopt : std::optional(views.front());
-  };
-  auto number = [&] { return std::get<Tile>(*next++); };
-  auto size = [&] { return static_cast<int>(std::get<Literal>(*next++).integer()); };
-  auto flag = [&] { return size() != 0; };
-  // clang-format off
-  AttentionInputs in = {
-      rule, convention,
-      jagged(), jagged(),
-      dense(), dense(), dense(),
-      optional(), optional(), optional(), optional(), optional(), optional(), optional(),
-          optional(), list(),
-      number(), number(), number(),
-      number(),
-      flag(), flag(), flag(), flag(),
-      size(), size(), size()};
-  // clang-format on
-  while (next != traced.end())
-    in.numbers.push_back(number());
-  return in;
-}
-
-Kernel make_kernel(const std::string& name, const AttentionRule& rule, Convention convention,
-                   void (*body)(const AttentionInputs&)) {
-  return {name, signature(rule), [=](const std::vector<TracedArgument>& traced) {
-            body(unpack(rule, convention, traced));
-          }};
 }
 
 void run(const Kernel& kernel, const Stream& stream, const AttentionLaunch& launch,
@@ -121,11 +68,55 @@ void tune_and_run(const Autotuner& tuner, const Kernel& kernel, const Stream& st
   });
 }
 
+SharedKernels from_library(LibraryRule which) {
+  const AttentionRule rule = outline(which);
+  return std::make_shared<AttentionKernels>(
+      rule, jit::library_kernel(rule.name, attention_parameters(rule)),
+      jit::library_kernel(backward_name(rule), attention_parameters(rule)));
+}
+
 } // namespace
 
-AttentionKernels::AttentionKernels(const AttentionRule& rule, Convention convention)
-    : rule_(rule), forward_(make_kernel(rule.name, rule, convention, attention_forward)),
-      backward_(make_kernel(rule.name + "_backward", rule, convention, attention_backward)),
+std::vector<Parameter> attention_parameters(const AttentionRule& rule) {
+  using enum Parameter::Kind;
+  std::vector<Parameter> parameters;
+  auto add = [&](int count, Parameter parameter) {
+    parameters.insert(parameters.end(), count, parameter);
+  };
+  add(2, {jagged});
+  add(3, {dense});
+  add(9, {dense_list});
+  add(3, {scalar, DType::i64});
+  add(1, {scalar, DType::f32});
+  add(4, {constant, DType::boolean});
+  add(3, {constant, DType::i32});
+  add(rule.numbers, {scalar, DType::f32});
+  return parameters;
+}
+
+AttentionRule outline(LibraryRule rule) {
+  constexpr std::array names{"jagged_attention", "jagged_flash_attention_basic",
+                             "jagged_flash_attention_masked", "jagged_dense_flash_attention"};
+  return {.name = names.at(static_cast<std::size_t>(rule)),
+          .tensors = rule == LibraryRule::biased ? 1 : 0};
+}
+
+const SharedKernels& attention_kernels(LibraryRule rule) {
+  using enum LibraryRule;
+  // Never destroyed, so that the destructors of globals may still call operators.
+  static const auto& all = *new std::array{from_library(textbook), from_library(basic),
+                                           from_library(masked), from_library(biased)};
+  return all.at(static_cast<std::size_t>(rule));
+}
+
+void clear_bias_gradient(const Stream& stream, const Tensor& gradient) {
+  clear_bias_kernel().launch(
+      stream, {gradient.size(0), gradient.size(1), ceil_div(gradient.size(2), clear_bias_side)},
+      gradient);
+}
+
+AttentionKernels::AttentionKernels(AttentionRule rule, Kernel forward, Kernel backward)
+    : rule_(std::move(rule)), forward_(std::move(forward)), backward_(std::move(backward)),
       forward_tuner_(forward_.name(), neighbours(2)),
       backward_tuner_(backward_.name(), neighbours(2)) {}
 

@@ -1,7 +1,7 @@
-#include "jit/lib/compile.h"
+#include "jit/lib/compiler/compile.h"
 
 #include "jit/lib/cache/build_id.h"
-#include "jit/lib/fingerprint.h"
+#include "jit/lib/compiler/fingerprint.h"
 #include "runtime/lib/fail.h"
 #include "serra/mlir/Dialect/Tile.h"
 #include "serra/mlir/Passes.h"

@@ -1,7 +1,7 @@
 // Whatever MLIR holds by address is numbered in the order that it is met. A name, type or attribute
 // is spelled out only the first time.
 
-#include "jit/lib/fingerprint.h"
+#include "jit/lib/compiler/fingerprint.h"
 
 #include "mlir/IR/AsmState.h"
 #include "mlir/IR/Operation.h"

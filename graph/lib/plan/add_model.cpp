@@ -1,0 +1,160 @@
+// Compiles a graph for each target of an export, and stores its plans as stored_plan.h describes.
+
+#include "graph/lib/run/ready.h"
+#include "graph/lib/run/stored_plan.h"
+#include "jit/lib/compiler/collection.h"
+#include "serra/graph/export.h"
+#include "serra/jit/control.h"
+
+#include <algorithm>
+
+namespace serra::graph {
+namespace {
+
+using jit::Json;
+constexpr auto owner = jit::ExportedKernel::Owner::model;
+
+class Writer {
+public:
+  explicit Writer(jit::Collection& collection) : collection_(collection) {}
+
+  Json operator()(const Plan& plan) const {
+    const Report& report = plan.report;
+    return {{"arena_bytes", plan.arena_bytes},
+            {"dimensions", each(plan.dimensions)},
+            {"inputs", each(plan.inputs)},
+            {"outputs", each(plan.outputs)},
+            {"sources", each(plan.sources)},
+            {"constants", each(plan.constants)},
+            {"storages", each(plan.storages)},
+            {"steps", each(plan.steps)},
+            {"report",
+             {{"launches", report.launches},
+              {"rewrites", report.rewrites},
+              {"items", each(report.items)}}}};
+  }
+
+private:
+  Json each(const auto& all) const {
+    Json list = Json::array();
+    for (const auto& one : all)
+      list.push_back(of(one));
+    return list;
+  }
+
+  static Json of(const Dimension& in) { return Json::array({in.name, in.min, in.max, in.hints}); }
+  static Json of(const Source& in) { return Json::array({in.input, in.axis}); }
+  static Json of(const Extent& in) { return Json::array({of(in.size), in.tile}); }
+
+  static Json of(const Size& in) {
+    if (in.is_static())
+      return in.constant();
+    Json sum = Json::array({in.constant()});
+    for (const auto& [names, factor] : in.terms()) {
+      Json& term = sum.emplace_back(names);
+      term.insert(term.begin(), factor);
+    }
+    return sum;
+  }
+
+  Json of(const Port& in) const {
+    Json port = Json::array({in.name, to_string(in.type.dtype), each(in.type.shape)});
+    if (in.divides)
+      port.push_back(of(*in.divides));
+    return port;
+  }
+
+  Json of(const Tensor& in) const {
+    return Json::array({to_string(in.dtype()), std::vector(in.shape().begin(), in.shape().end()),
+                        collection_.position_of(in)});
+  }
+
+  static Json of(const Storage& in) {
+    return Json::array({storage_names.at(static_cast<std::size_t>(in.kind)), in.place, in.bytes});
+  }
+
+  Json of(const Array& in) const {
+    return Json::array({in.storage, to_string(in.dtype), each(in.layout.shape),
+                        each(in.layout.strides), of(in.layout.offset)});
+  }
+
+  static Json of(const Launch::Address& in) {
+    return Json::array({in.storage, to_string(in.dtype), in.byte_offset});
+  }
+
+  Json of(const Launch& in) const {
+    return {{"kernel", collection_.position_of(in.kernel, owner)},
+            {"options", Json::array({in.options.warps, in.options.stages, in.options.allow_tf32})},
+            {"grid", each(in.grid)},
+            {"pointers", each(in.pointers)},
+            {"dimensions", in.dimensions}};
+  }
+
+  static Json of(const Condition::Term& in) {
+    return Json::array({in.name, of(in.size), in.range.low, in.range.high});
+  }
+
+  Json of(const Choice& in) const {
+    return {{"condition", each(in.condition.terms)}, {"launches", each(in.launches)}};
+  }
+
+  Json of(const OperatorCall& in) const {
+    const auto as_text = []<class T>(const T& value) -> std::string {
+      if constexpr (std::is_arithmetic_v<T>)
+        return fmt::format("{}", value);
+      else
+        return "None";
+    };
+    Json call{{"operator", in.op->schema.name()},
+              {"scalars", Json::object()},
+              {"tensors", Json::object()},
+              {"outputs", each(in.outputs)}};
+    for (const auto& [name, scalar] : in.scalars)
+      call["scalars"][name] = std::visit(as_text, scalar);
+    for (const auto& [name, array] : in.tensors)
+      call["tensors"][name] = of(array);
+    return call;
+  }
+
+  Json of(const Step& in) const {
+    Json step{{"label", in.label}, {"choices", each(in.choices)}};
+    if (in.call)
+      step["call"] = of(*in.call);
+    if (in.workspace)
+      step["workspace"] = *in.workspace;
+    return step;
+  }
+
+  static Json of(const ExecutionItem& in) {
+    return Json::array({in.op, in.key, in.condition, in.algorithm, in.workspace_bytes, in.tuned});
+  }
+
+  jit::Collection& collection_;
+};
+
+} // namespace
+
+void add_model(Exporter& exporter, const std::string& name, const Graph& graph,
+               const NamedTensors& weights, const CompileOptions& options) {
+  if (is_precompiling())
+    fail("add_model runs a graph's constant parts, so it cannot be called while precompiling");
+  jit::Collection& collection = jit::Collection::of(exporter);
+  std::vector<jit::ExportedModel>& models = collection.contents.models;
+  jit::check_name("model", name);
+  if (std::ranges::count(models, name, &jit::ExportedModel::name) > 0)
+    fail("the export already has a model called '{}'", name);
+
+  std::vector<jit::ExportedModel> added;
+  for (const jit::ExportTarget* target : collection.contents.targets) {
+    const Model model = compile(graph, target->stand_in(), weights, options);
+    const Plan& plan = Plan::of(model);
+    for (const auto* ports : {&plan.inputs, &plan.outputs})
+      for (const Port& port : *ports)
+        jit::check_name("model's input or output", port.name);
+    collection.record(*target, owner, [&] { ready_again(plan); });
+    added.push_back({target, name, Writer(collection)(plan)});
+  }
+  std::ranges::move(added, std::back_inserter(models));
+}
+
+} // namespace serra::graph

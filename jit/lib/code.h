@@ -1,0 +1,33 @@
+// One variant's machine code, whether the compiler made it or an export held it.
+#pragma once
+
+#include "jit/lib/nvrtc/assemble.h"
+#include "runtime/cpu/launch.h"
+
+#include <memory>
+#include <vector>
+
+namespace serra::jit {
+
+struct Access {
+  bool reads = false;
+  bool writes = false;
+};
+
+struct Code {
+  /// Shared memory on a GPU, and scratch for each thread on a CPU.
+  std::int64_t memory_bytes = 0;
+  /// One for each tensor of a launch.
+  std::vector<Access> accesses;
+
+  // For a GPU. The assembly is never null, but empty for a CPU.
+  std::string entry;
+  int threads = 0;
+  std::shared_ptr<const Assembly> assembly;
+
+  // For a CPU: the entry point in this process, and what keeps it there.
+  cpu::Entry host_entry = nullptr;
+  std::shared_ptr<const void> host_memory;
+};
+
+} // namespace serra::jit

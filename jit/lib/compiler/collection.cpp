@@ -1,0 +1,137 @@
+#include "jit/lib/compiler/collection.h"
+
+#include "jit/lib/compiler/traced_source.h"
+#include "jit/lib/export/recorder.h"
+#include "jit/lib/library_kernel.h"
+#include "jit/lib/noted_launch.h"
+#include "jit/lib/parameter_table.h"
+#include "serra/jit/control.h"
+
+#include <set>
+
+namespace serra {
+namespace jit {
+
+using Owner = ExportedKernel::Owner;
+
+/// While it lives, it is this thread's recorder.
+class Collection::Recording final : public Recorder {
+public:
+  Recording(Collection& collection, const ExportTarget& target, Owner owner)
+      : collection_(collection), target_(target), device_(target.stand_in()), owner_(owner),
+        outer_(std::exchange(launch_state().recorder, this)) {}
+  Recording(const Recording&) = delete;
+  Recording& operator=(const Recording&) = delete;
+  ~Recording() { launch_state().recorder = outer_; }
+
+  void add_variant(const Kernel& kernel, Device device, const Binding& binding,
+                   const LaunchOptions& options,
+                   std::span<const LaunchArgument> arguments) override {
+    if (device != device_)
+      fail("kernel '{}' is launched on {}, but an export's work must use the stream that it is "
+           "given, which for {} is on {}",
+           kernel.name(), to_string(device), target_.name, to_string(device_));
+    TracedSource& source = TracedSource::of(kernel);
+    const KernelState& state = KernelState::of(kernel);
+    const std::vector key(binding.key.begin(), binding.key.end());
+    if (done_.contains({&state, key}))
+      return;
+    if (target_.is_gpu() && binding.slots.size() > max_gpu_parameters)
+      precompile_table_writer(device);
+    ExportedVariant variant = source.compile(state.signature, options, arguments, target_);
+    variant.key = key;
+    add(collection_.contents.kernels[collection_.position_of(kernel, owner_)], std::move(variant));
+    done_.emplace(&state, key);
+  }
+
+  void add_choice(const std::string& subject, const TileConfig& choice) override {
+    std::vector<ExportedChoice>& choices = collection_.contents.choices;
+    const ExportedChoice added{&target_, subject, to_string(choice)};
+    if (std::ranges::count(choices, added) == 0)
+      choices.push_back(added);
+  }
+
+private:
+  static void add(ExportedKernel& kernel, ExportedVariant variant) {
+    const auto known = std::ranges::find_if(kernel.variants, [&](const SharedVariant& other) {
+      return other->target == variant.target && other->key == variant.key;
+    });
+    if (known == kernel.variants.end())
+      kernel.variants.push_back(std::make_shared<ExportedVariant>(std::move(variant)));
+    else if ((*known)->image != variant.image ||
+             (*known)->code.assembly->ptx != variant.code.assembly->ptx)
+      fail("an export finds kernels by name, and two different ones are called '{}'",
+           kernel.signature.name);
+  }
+
+  Collection& collection_;
+  const ExportTarget& target_;
+  Device device_;
+  Owner owner_;
+  Recorder* outer_;
+  std::set<std::pair<const KernelState*, std::vector<std::uint64_t>>> done_;
+};
+
+void Collection::record(const ExportTarget& target, Owner owner,
+                        const std::function<void()>& work) {
+  const Recording recording(*this, target, owner);
+  precompile(work);
+}
+
+int Collection::position_of(const Kernel& kernel, Owner owner) {
+  const KernelState& state = KernelState::of(kernel);
+  if (const auto found = positions_.find(&state); found != positions_.end())
+    return found->second;
+  check_name("kernel", kernel.name());
+  owner = is_library_kernel(kernel) ? Owner::library : owner;
+  // Work that makes its own Kernel makes one for each target.
+  std::vector<ExportedKernel>& kernels = contents.kernels;
+  auto place = std::ranges::find_if(kernels, [&](const ExportedKernel& known) {
+    return owner == Owner::program && known.owner == owner && known.signature.name == kernel.name();
+  });
+  if (place == kernels.end())
+    place = kernels.insert(place, {owner, state.signature});
+  else if (!same_parameters(place->signature.parameters, state.signature.parameters))
+    fail("an export finds kernels by name, and two different ones are called '{}'", kernel.name());
+  seen_.push_back(kernel);
+  return positions_[&state] = static_cast<int>(place - kernels.begin());
+}
+
+int Collection::position_of(const Tensor& constant) {
+  const Tensor blob = constant.to(Device::cpu());
+  std::vector<Tensor>& blobs = contents.archive.blobs;
+  const auto [place, added] =
+      blobs_.try_emplace(Key::of(bytes_of(blob)), static_cast<int>(blobs.size()));
+  if (added)
+    blobs.push_back(blob);
+  return place->second;
+}
+
+void check_name(std::string_view what, const std::string& name) try {
+  static_cast<void>(Json(name).dump());
+} catch (const Json::type_error& error) {
+  fail("the name of an exported {} must be UTF-8: {}", what, error.what());
+}
+
+} // namespace jit
+
+Exporter::Exporter(const std::vector<std::string>& targets)
+    : collection_(std::make_shared<jit::Collection>()) {
+  if (targets.empty())
+    fail("an export needs at least one target");
+  std::vector<const jit::ExportTarget*>& chosen = collection_->contents.targets;
+  for (const std::string& name : targets)
+    if (const auto* target = &jit::ExportTarget::named(name); !std::ranges::count(chosen, target))
+      chosen.push_back(target);
+}
+
+void Exporter::add(const std::function<void(const Stream&)>& work) {
+  for (const jit::ExportTarget* target : collection_->contents.targets)
+    collection_->record(*target, jit::Owner::program, [&] { work(target->stand_in()); });
+}
+
+void Exporter::save(const std::filesystem::path& path) const {
+  collection_->contents.write(path);
+}
+
+} // namespace serra

@@ -1,0 +1,73 @@
+// From an export's contents to a manifest. export/reader.cpp is its mirror.
+
+#include "jit/lib/export/contents.h"
+#include "runtime/lib/file.h"
+
+namespace serra::jit {
+namespace {
+
+Json json_of(const Parameter& parameter) {
+  Json entry = Json::array({kind_names.at(static_cast<std::size_t>(parameter.kind))});
+  if (parameter.dtype)
+    entry.push_back(to_string(*parameter.dtype));
+  return entry;
+}
+
+/// The archive then refers to the variant's code.
+Json json_of(const ExportedVariant& variant, Archive& archive) {
+  const auto blob = [&](const std::string& bytes) {
+    archive.blobs.push_back(Tensor::wrap(Device::cpu(), const_cast<char*>(bytes.data()), DType::i8,
+                                         {std::ssize(bytes)}));
+    return archive.blobs.size() - 1;
+  };
+  const Code& code = variant.code;
+  Json entry{{"target", variant.target->name},
+             {"key", variant.key},
+             {"memory_bytes", code.memory_bytes},
+             {"accesses", Json::array()}};
+  for (const auto& [reads, writes] : code.accesses)
+    entry["accesses"].push_back(fmt::format("{}{}", reads ? "r" : "", writes ? "w" : ""));
+  if (variant.target->is_gpu())
+    entry.update({{"entry", code.entry},
+                  {"threads", code.threads},
+                  {"cubin", blob(code.assembly->cubin)},
+                  {"ptx", blob(code.assembly->ptx)}});
+  else
+    entry.update({{"entry", variant.image.entry},
+                  {"imports", variant.image.imports},
+                  {"image", blob(variant.image.bytes)}});
+  return entry;
+}
+
+Json json_of(const ExportedKernel& kernel, Archive& archive) {
+  Json entry{{"owner", owner_names.at(static_cast<std::size_t>(kernel.owner))},
+             {"name", kernel.signature.name},
+             {"parameters", Json::array()},
+             {"variants", Json::array()}};
+  for (const Parameter& parameter : kernel.signature.parameters)
+    entry["parameters"].push_back(json_of(parameter));
+  for (const SharedVariant& variant : kernel.variants)
+    entry["variants"].push_back(json_of(*variant, archive));
+  return entry;
+}
+
+} // namespace
+
+void ExportContents::write(const std::filesystem::path& to) const {
+  Archive file{Json::object(), archive.blobs};
+  Json& manifest = file.manifest;
+  for (const char* list : {"targets", "kernels", "choices", "models"})
+    manifest[list] = Json::array();
+  for (const ExportTarget* target : targets)
+    manifest["targets"].push_back(target->name);
+  for (const ExportedKernel& kernel : kernels)
+    manifest["kernels"].push_back(json_of(kernel, file));
+  for (const auto& [target, subject, choice] : choices)
+    manifest["choices"].push_back(
+        {{"target", target->name}, {"subject", subject}, {"choice", choice}});
+  for (const auto& [target, name, plan] : models)
+    manifest["models"].push_back({{"target", target->name}, {"name", name}, {"plan", plan}});
+  naming_file("write", to, [&] { std::move(file).write(to); });
+}
+
+} // namespace serra::jit

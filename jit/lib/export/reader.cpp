@@ -1,0 +1,105 @@
+// From a manifest to an export's contents. compiler/export_writer.cpp is its mirror.
+
+#include "jit/lib/export/contents.h"
+#include "jit/lib/export/selection.h"
+#include "runtime/lib/file.h"
+
+namespace serra::jit {
+namespace {
+
+constexpr i64 max_threads = 1024;
+
+const ExportTarget* target_of(const Json& entry) {
+  return &ExportTarget::named(text(entry.at("target")));
+}
+
+Parameter read_parameter(const Json& entry) {
+  Parameter parameter{named<Parameter::Kind>(kind_names, entry.at(0))};
+  if (parameter.kind == Parameter::Kind::scalar || entry.size() > 1)
+    parameter.dtype = dtype_named(entry.at(1));
+  return parameter;
+}
+
+class Reader {
+public:
+  explicit Reader(const Archive& archive) : archive_(archive) {
+    for (const Tensor& blob : archive.blobs)
+      unclaimed_ += blob.numel();
+  }
+
+  ExportedKernel kernel(const Json& entry) {
+    ExportedKernel kernel{named<ExportedKernel::Owner>(owner_names, entry.at("owner")),
+                          {text(entry.at("name"))}};
+    for (const Json& parameter : items(entry.at("parameters")))
+      kernel.signature.parameters.push_back(read_parameter(parameter));
+    for (const Json& listed : items(entry.at("variants"))) {
+      kernel.variants.push_back(std::make_shared<ExportedVariant>(variant(listed)));
+      if (!is_key_of(kernel.signature.parameters, kernel.variants.back()->key))
+        fail("a variant of kernel '{}' does not suit its parameters", kernel.signature.name);
+    }
+    return kernel;
+  }
+
+private:
+  ExportedVariant variant(const Json& entry) {
+    ExportedVariant variant{target_of(entry)};
+    for (const Json& word : items(entry.at("key")))
+      variant.key.push_back(word.get_ref<const Json::number_unsigned_t&>());
+    Code& code = variant.code;
+    code.memory_bytes = integer_in(entry.at("memory_bytes"), 0, INT32_MAX);
+    for (const Json& access : items(entry.at("accesses")))
+      code.accesses.push_back({text(access).starts_with('r'), text(access).ends_with('w')});
+    if (variant.target->is_gpu()) {
+      code.entry = text(entry.at("entry"));
+      code.threads = static_cast<int>(integer_in(entry.at("threads"), 1, max_threads));
+      code.assembly =
+          std::make_shared<Assembly>(Assembly{claim(entry.at("cubin")), claim(entry.at("ptx"))});
+      return variant;
+    }
+    code.assembly = std::make_shared<Assembly>();
+    HostImage& image = variant.image;
+    image.bytes = claim(entry.at("image"));
+    for (const Json& name : items(entry.at("imports")))
+      image.imports.push_back(text(name));
+    image.entry = integer_in(entry.at("entry"), std::ssize(image.imports) * i64{sizeof(void*)},
+                             std::ssize(image.bytes) - 1);
+    return variant;
+  }
+
+  /// Code is copied, since operators keep theirs after the file's weights have gone.
+  std::string claim(const Json& number) {
+    const Tensor& blob = archive_.blob(number);
+    if (unclaimed_ -= blob.numel(); unclaimed_ < 0)
+      fail("its variants have more code than its blobs hold");
+    return std::string(bytes_of(blob));
+  }
+
+  const Archive& archive_;
+  i64 unclaimed_ = 0;
+};
+
+ExportContents read_contents(const std::filesystem::path& path) {
+  ExportContents contents{.path = path, .archive = Archive::read(path)};
+  Json manifest = std::move(contents.archive.manifest);
+  for (const Json& name : items(manifest.at("targets")))
+    contents.targets.push_back(&ExportTarget::named(text(name)));
+  Reader reader(contents.archive);
+  for (const Json& entry : items(manifest.at("kernels")))
+    contents.kernels.push_back(reader.kernel(entry));
+  for (const Json& entry : items(manifest.at("choices")))
+    contents.choices.push_back(
+        {target_of(entry), text(entry.at("subject")), text(entry.at("choice"))});
+  for (Json& entry : manifest.at("models").get_ref<Json::array_t&>())
+    contents.models.push_back(
+        {target_of(entry), text(entry.at("name")), std::move(entry.at("plan"))});
+  return contents;
+}
+
+} // namespace
+
+ExportContents ExportContents::read(const std::filesystem::path& path) {
+  return naming_file("read", path,
+                     [&] { return reading_manifest([&] { return read_contents(path); }); });
+}
+
+} // namespace serra::jit

@@ -1,0 +1,36 @@
+// The kinds of device that an export can hold code for.
+#pragma once
+
+#include "serra/runtime/device.h"
+
+#include <span>
+
+namespace serra::jit {
+
+struct ExportTarget {
+  /// The later of two CPU targets is the faster.
+  static std::span<const ExportTarget> all();
+  /// By its name, or "cpu" for the best that this host runs. Throws ArgumentError.
+  static const ExportTarget& named(std::string_view name);
+
+  bool is_gpu() const { return capability != 0; }
+  /// A CPU runs its own level and those below. A GPU runs only its own architecture, since
+  /// operators plan their launches for the device that they find.
+  bool runs_on(Device device) const;
+  /// As LLVM names them; empty for a GPU.
+  std::string cpu_features() const;
+  /// A device on which operators plan as they would on this target: a real one if there is any,
+  /// since tuning records are of real ones.
+  Device stand_in() const;
+
+  std::string_view name;
+  /// Of x86-64, as its ABI numbers them.
+  int level = 0;
+  int capability = 0;
+  std::int64_t shared_limit = 0;
+};
+
+/// "cpu (x86-64-v3)" or "cuda:0 (sm_86)".
+std::string describe_as_target(Device device);
+
+} // namespace serra::jit

@@ -1,0 +1,81 @@
+// What the copies of a Kernel share: its variants, and the two places that new ones come from.
+#pragma once
+
+#include "jit/lib/export/exported_variant.h"
+#include "jit/lib/variant.h"
+
+#include <atomic>
+#include <bit>
+#include <mutex>
+
+namespace serra::jit {
+
+/// A kernel's body, and the means to compile it. This is all that launching knows of the compiler,
+/// so that it links without one.
+class Source {
+public:
+  explicit Source(Kernel::Body body) : body(std::move(body)) {}
+  Source(const Source&) = delete;
+  Source& operator=(const Source&) = delete;
+  virtual ~Source() = default;
+
+  /// The arguments are ones that a Binding has accepted.
+  virtual Code compile(const Signature& signature, const LaunchOptions& options,
+                       std::span<const LaunchArgument> arguments, Device device) = 0;
+
+  const Kernel::Body body;
+};
+
+class KernelState {
+public:
+  /// With no source, it has only the variants that it is offered.
+  static Kernel make(Signature signature, std::unique_ptr<Source> source = nullptr);
+  static KernelState& of(const Kernel& kernel) { return *kernel.impl_; }
+
+  KernelState(Signature signature, std::unique_ptr<Source> source)
+      : signature(std::move(signature)), source(std::move(source)) {}
+
+  /// Takes no lock if the variant exists: lists only ever grow, at their heads.
+  const Variant& variant(const Binding& binding, Device device, const LaunchOptions& options,
+                         std::span<const LaunchArgument> arguments) {
+    List& list = lists_[list_of(binding)];
+    const Variant* known = find(list, binding, device);
+    return known ? *known : add(list, binding, device, options, arguments);
+  }
+
+  /// Later launches use these rather than compile. Of two for one key and target, the first stays.
+  void offer(std::span<const SharedVariant> variants);
+
+  /// Null if it has no source.
+  const Kernel::Body* body() const { return source ? &source->body : nullptr; }
+
+  const Signature signature;
+  const std::unique_ptr<Source> source;
+
+private:
+  using List = std::atomic<const Variant*>;
+  static constexpr int list_bits = 5;
+
+  static std::size_t list_of(const Binding& binding) {
+    std::uint64_t hash = 0;
+    for (const std::uint64_t word : binding.key)
+      hash = std::rotl(hash, 7) ^ word;
+    return hash * 0x9e3779b97f4a7c15 >> (64 - list_bits);
+  }
+  static const Variant* find(const List& list, const Binding& binding, Device device) {
+    const Variant* known = list.load(std::memory_order_acquire);
+    while (known && !known->serves(binding, device))
+      known = known->next;
+    return known;
+  }
+  const Variant& add(List& list, const Binding& binding, Device device,
+                     const LaunchOptions& options, std::span<const LaunchArgument> arguments);
+
+  std::array<List, 1 << list_bits> lists_ = {};
+  /// Guards these two, and changes of the lists.
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<Variant>> variants_;
+  std::vector<SharedVariant> exported_;
+};
+
+} // namespace serra::jit
