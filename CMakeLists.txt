@@ -3,8 +3,16 @@ project(Serra VERSION 0.1.0 LANGUAGES C CXX
   DESCRIPTION "A tile-kernel language embedded in C++, with jagged tensors built in")
 
 option(SERRA_BUILD_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
+option(SERRA_BUILD_TOOLS "Build serra and serra-opt, which the tests need" ${PROJECT_IS_TOP_LEVEL})
+option(SERRA_INSTALL "Add Serra's files to what is installed" ${PROJECT_IS_TOP_LEVEL})
 option(SERRA_WERROR "Treat compiler warnings as errors" OFF)
 
+# A project that names no build type still wants a fast Serra. This touches only our own folders.
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  string(APPEND CMAKE_CXX_FLAGS " -O2 -DNDEBUG")
+endif()
+
+include(GNUInstallDirs)
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(SerraTargets)
 include(SerraDependencies)
@@ -20,8 +28,13 @@ add_subdirectory(dsl)
 add_subdirectory(jit)
 add_subdirectory(ops)
 add_subdirectory(graph)
-add_subdirectory(tools/serra)
-add_subdirectory(tools/serra-opt)
+if(SERRA_BUILD_TOOLS OR SERRA_BUILD_TESTS)
+  add_subdirectory(tools/serra)
+  add_subdirectory(tools/serra-opt)
+endif()
+if(SERRA_INSTALL)
+  include(SerraInstall)
+endif()
 
 if(SERRA_BUILD_TESTS)
   enable_testing()

@@ -24,6 +24,10 @@ add_library(serra_mlir_headers INTERFACE)
 target_include_directories(serra_mlir_headers SYSTEM INTERFACE
   ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS} ${PROJECT_BINARY_DIR}/generated)
 target_include_directories(serra_mlir_headers INTERFACE ${PROJECT_SOURCE_DIR}/mlir/include)
+# Some of MLIR's classes have other members with assertions on, so its headers must match its build.
+if(NOT LLVM_ENABLE_ASSERTIONS)
+  target_compile_definitions(serra_mlir_headers INTERFACE $<$<CONFIG:Debug>:NDEBUG>)
+endif()
 
 # serra_tablegen(<list> <source.td> <output> <flags>...) generates a file under build/generated,
 # and appends its path to <list>.

@@ -8,28 +8,23 @@
 namespace serra::jit {
 namespace {
 
-using Kernels = std::map<std::string, Kernel>;
+constinit std::mutex mutex;
 
-/// Calls `use` under a lock. The table is never destroyed, as kernels may run during exit.
-template <class Use>
-decltype(auto) with_kernels(Use use) {
-  static constinit std::mutex mutex;
-  static Kernels& kernels = *new Kernels;
-  const std::scoped_lock lock(mutex);
-  return use(kernels);
+/// Never destroyed, as kernels may run during exit.
+std::map<std::string, Kernel>& kernels() {
+  static auto& all = *new std::map<std::string, Kernel>;
+  return all;
 }
 
 const Kernel* lookup(const std::string& name) {
-  return with_kernels([&](const Kernels& kernels) {
-    const auto found = kernels.find(name);
-    return found == kernels.end() ? nullptr : &found->second;
-  });
+  const std::scoped_lock lock(mutex);
+  const auto found = kernels().find(name);
+  return found == kernels().end() ? nullptr : &found->second;
 }
 
 const Kernel& add(const Kernel& kernel) {
-  return with_kernels([&](Kernels& kernels) -> const Kernel& {
-    return kernels.try_emplace(kernel.name(), kernel).first->second;
-  });
+  const std::scoped_lock lock(mutex);
+  return kernels().try_emplace(kernel.name(), kernel).first->second;
 }
 
 } // namespace

@@ -3,6 +3,7 @@
 
 #include "serra/ops/schedule.h"
 
+#include "jit/lib/noted_launch.h"
 #include "ops/lib/kernels/kernels.h"
 #include "ops/lib/lengths.h"
 #include "ops/lib/schedule.h"
@@ -64,8 +65,10 @@ Tensor ops::long_first(const Call& call, const JaggedTensor& tiled, const Jagged
                        std::optional<i64> longest) {
   const i64 batch = tiled.offsets.size(0) - 1, rows = walked.values.size(0);
   Tensor schedule;
-  // Whether a later call needs the kernel depends on its lengths.
-  if (is_precompiling() && longest && !call.stream().device().is_cpu())
+  // Whether a later call needs the kernel depends on its lengths. An export must also serve a call
+  // that knows the longest of them, when this one does not.
+  if (is_precompiling() && (longest || jit::launch_state().recorder) &&
+      !call.stream().device().is_cpu())
     divided_on_gpu(call, tiled, walked);
   else if (batch > 1 && walked.offsets.size(0) == batch + 1 && rows >= least_rows) {
     if (call.stream().device().is_cpu())

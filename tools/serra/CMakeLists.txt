@@ -2,8 +2,8 @@ find_package(CLI11 REQUIRED)
 
 # All but main, so that tests can reach it.
 add_library(serra_command STATIC
-  call.cpp case.cpp compare.cpp occupancy.cpp profile.cpp run.cpp table.cpp timing.cpp
-  cache.cpp options.cpp)
+  cache.cpp call.cpp case.cpp compare.cpp export.cpp occupancy.cpp options.cpp profile.cpp run.cpp
+  table.cpp timing.cpp)
 serra_configure(serra_command)
 target_link_libraries(serra_command
   PUBLIC serra serra_fmt nlohmann_json::nlohmann_json
@@ -16,7 +16,7 @@ target_compile_definitions(serra-cli PRIVATE SERRA_VERSION="${PROJECT_VERSION}")
 target_link_libraries(serra-cli PRIVATE serra_command CLI11::CLI11)
 
 # These only parse and print, and their libraries take far longer to optimise than they ever run.
-set_source_files_properties(cache.cpp main.cpp options.cpp profile.cpp run.cpp
+set_source_files_properties(cache.cpp export.cpp main.cpp options.cpp profile.cpp run.cpp
   PROPERTIES COMPILE_OPTIONS -O0)
 
 include(bench/sources.cmake)

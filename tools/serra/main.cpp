@@ -5,14 +5,13 @@
 #include "tools/serra/cache.h"
 #include "tools/serra/commands.h"
 #include "tools/serra/embedding/command.h"
+#include "tools/serra/export.h"
 #include "tools/serra/options.h"
 
 namespace serra::cli {
 namespace {
 
-void add_case_options(CLI::App& command, CaseOptions& options) {
-  command.add_option("case", options.path, "A safetensors file with an operator's arguments")
-      ->required();
+void add_case_changes(CLI::App& command, CaseOptions& options) {
   command
       .add_option_function<std::string>(
           "--dtype", [&](const std::string& name) { options.dtype = float_types.at(name); },
@@ -23,12 +22,16 @@ void add_case_options(CLI::App& command, CaseOptions& options) {
       ->allow_extra_args(false);
 }
 
+void add_case_options(CLI::App& command, CaseOptions& options) {
+  command.add_option("case", options.path, "A safetensors file with an operator's arguments")
+      ->required();
+  add_case_changes(command, options);
+}
+
 void add_model_options(CLI::App& command, ModelOptions& options) {
   static const std::map<std::string, graph::Strategy> strategies{{"max", graph::Strategy::max},
                                                                  {"min", graph::Strategy::min},
                                                                  {"hints", graph::Strategy::hints}};
-  command.get_option("case")->description("An operator's case, or a model in a .mlir file");
-  command.add_option("--inputs", options.inputs, "A model's inputs, as safetensors");
   command.add_option("--weights", options.weights, "A model's constants, as safetensors");
   command.add_flag("--no-optimize", options.as_written, "Run each op of a model as it is written");
   command
@@ -41,6 +44,8 @@ void add_model_options(CLI::App& command, ModelOptions& options) {
 CLI::App& add_run(CLI::App& app, RunOptions& options, DeviceOptions& device) {
   CLI::App& command = *app.add_subcommand("run", "Run an operator on a case, or a model");
   add_case_options(command, options.input);
+  command.get_option("case")->description("An operator's case, or a model in a .mlir file");
+  command.add_option("--inputs", options.model.inputs, "A model's inputs, as safetensors");
   add_model_options(command, options.model);
   device.add_all(command);
   command.add_option("-o,--output", options.output, "Write the results as safetensors");
@@ -59,6 +64,22 @@ CLI::App& add_profile(CLI::App& app, ProfileOptions& options, DeviceOptions& dev
   return command;
 }
 
+CLI::App& add_export(CLI::App& app, ExportOptions& options) {
+  CLI::App& command = *app.add_subcommand("export", "Compile cases and models ahead of time");
+  command.add_option("files", options.paths, "Operators' cases, and models in .mlir files")
+      ->required();
+  command.add_option("-o,--output", options.output, "The file to write");
+  command.add_option("--target", options.targets, "As in x86-64-v3,sm_80,sm_90a; by default cpu")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  add_case_changes(command, options.cases);
+  add_model_options(command, options.models);
+  CLI::Option* list = command.add_flag("--list", options.list, "Print what these exports hold");
+  for (const char* name : {"-o", "--target", "--dtype", "--set", "--weights"})
+    list->excludes(name);
+  return command;
+}
+
 ExitStatus dispatch(int argc, char** argv) {
   CLI::App app("Serra: tile kernels and jagged operators", "serra");
   app.set_version_flag("--version", SERRA_VERSION);
@@ -66,8 +87,10 @@ ExitStatus dispatch(int argc, char** argv) {
   DeviceOptions device;
   RunOptions run_options;
   ProfileOptions profile_options;
+  ExportOptions export_options;
   const CLI::App& run_command = add_run(app, run_options, device);
   const CLI::App& profile_command = add_profile(app, profile_options, device);
+  const CLI::App& export_command = add_export(app, export_options);
   CLI::App& bench_command = *app.add_subcommand("bench", "Check and time operators beside peers");
   const auto bench = add_bench(bench_command);
   const auto embedding = add_embedding_commands(app, bench_command);
@@ -90,6 +113,8 @@ ExitStatus dispatch(int argc, char** argv) {
     profile_options.device = device.open();
     return profile(profile_options);
   }
+  if (export_command.parsed())
+    return run_export(export_options);
   if (const std::optional<ExitStatus> status = embedding())
     return *status;
   if (bench_command.parsed())

@@ -29,7 +29,7 @@ constexpr std::array<std::string_view, 4> mode_names{"off", "cache-only", "tune"
 constinit std::atomic<std::uint32_t> era = 1;
 constinit std::atomic<int> chosen_mode = -1;
 /// Tunings take turns, as two at once would spoil each other's times.
-constinit std::mutex searching;
+[[maybe_unused]] constinit std::mutex searching;
 
 TuningMode mode_from_environment() try {
   const char* text = std::getenv("SERRA_TUNE");
@@ -89,7 +89,7 @@ struct Knowledge {
   std::uint32_t exported = 0;
 };
 
-bool may_tune(const Stream& stream) {
+[[maybe_unused]] bool may_tune(const Stream& stream) {
   const jit::LaunchState& state = jit::launch_state();
   return !state.precompiling && !state.noted && !stream.is_capturing() && !jit::settings().strict;
 }

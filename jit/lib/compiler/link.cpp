@@ -28,7 +28,7 @@ public:
     image_.bytes.resize(word * image_.imports.size());
     for (std::size_t import = 0; import < image_.imports.size(); ++import) {
       image_.bytes += stub;
-      refer(stub_of(import) + stub_distance, word * import - sizeof(i32));
+      refer(stub_of(import) + stub_distance, word * import - sizeof(std::uint32_t));
     }
     for (const ELFSectionRef section : file_.sections())
       place(section);

@@ -76,7 +76,8 @@ const Kernel& Export::kernel(const std::string& name) const {
   std::vector<std::string_view> names;
   for (const auto& [known, kernel] : kernels_)
     names.push_back(known);
-  fail("{} has no kernel '{}'; its kernels are {}", contents_->path.string(), name, names);
+  fail("{} has no kernel '{}'; its kernels are [{}]", contents_->path.string(), name,
+       fmt::join(names, ", "));
 }
 
 } // namespace serra

@@ -88,9 +88,12 @@ std::string describe_argument(KeyWords words, Kind kind) {
     return is_floating(static_cast<DType>(words[0]))
                ? fmt::format("{}", std::bit_cast<double>(words[1]))
                : fmt::format("{}", static_cast<i64>(words[1]));
-  if (kind == Kind::jagged)
-    return fmt::format("{}, and offsets of {}", describe_tensor(words[0], kind),
-                       describe_tensor(words[1], kind));
+  if (kind == Kind::jagged) {
+    const TensorClass offsets = TensorClass::unpacked(words[1]);
+    return fmt::format("{}, and {}{} offsets", describe_tensor(words[0], kind),
+                       offsets.unit_strides ? "" : "strided ",
+                       offsets.dtype == DType::i32 ? "i32" : "i64");
+  }
   if (kind != Kind::dense_list)
     return describe_tensor(words[0], kind);
   std::vector<std::string> tensors;

@@ -1,0 +1,44 @@
+# The installed package and its archive. Both can be moved anywhere, and need no LLVM or CUDA.
+
+include(CMakePackageConfigHelpers)
+
+# Libraries that a plain Linux system lacks lie in a folder of their own, so that installing into
+# /usr/local replaces nobody else's.
+set(private_libraries ${CMAKE_INSTALL_LIBDIR}/serra)
+set(package_files ${CMAKE_INSTALL_LIBDIR}/cmake/Serra)
+
+set_target_properties(serra serra-runtime PROPERTIES INSTALL_RPATH $ORIGIN/serra)
+install(TARGETS serra serra-runtime EXPORT Serra COMPONENT library
+  INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS serra-simcuda COMPONENT library)
+install(IMPORTED_RUNTIME_ARTIFACTS TBB::tbb DESTINATION ${private_libraries} COMPONENT library)
+list(TRANSFORM SERRA_PUBLIC_FOLDERS APPEND /include/serra OUTPUT_VARIABLE headers)
+install(DIRECTORY include/serra ${headers} TYPE INCLUDE COMPONENT library)
+
+install(EXPORT Serra NAMESPACE serra:: FILE SerraConfig.cmake DESTINATION ${package_files}
+  COMPONENT library)
+# A program written against one release keeps working with every later one.
+write_basic_package_version_file(SerraConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_BINARY_DIR}/SerraConfigVersion.cmake DESTINATION ${package_files}
+  COMPONENT library)
+install(FILES README.md NOTICE.md TYPE DOC COMPONENT library)
+install(DIRECTORY docs examples TYPE DOC COMPONENT library)
+
+if(SERRA_BUILD_TOOLS)
+  file(RELATIVE_PATH to_libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+  set_target_properties(serra-cli serra-opt PROPERTIES
+    INSTALL_RPATH "$ORIGIN/${to_libraries};$ORIGIN/${to_libraries}/serra")
+  install(TARGETS serra-cli serra-opt COMPONENT tools RUNTIME_DEPENDENCY_SET tools)
+  install(RUNTIME_DEPENDENCY_SET tools DESTINATION ${private_libraries} COMPONENT tools
+    PRE_INCLUDE_REGEXES ^libzip PRE_EXCLUDE_REGEXES .)
+  # `serra bench` looks for its peers' scripts here.
+  install(DIRECTORY tools/serra/bench/ DESTINATION share/serra COMPONENT tools
+    FILES_MATCHING PATTERN *.py PATTERN compiler EXCLUDE PATTERN __pycache__ EXCLUDE)
+endif()
+
+if(PROJECT_IS_TOP_LEVEL)
+  set(CPACK_GENERATOR TGZ)
+  set(CPACK_PACKAGE_FILE_NAME serra-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
+  set(CPACK_STRIP_FILES ON)
+  include(CPack)
+endif()

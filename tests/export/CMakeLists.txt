@@ -1,0 +1,19 @@
+serra_add_test(export DEVICES SOURCES export_test.cpp file_test.cpp make_scenario.cpp
+  LIBRARIES serra_test_problems)
+add_dependencies(serra-test-export serra-cli)
+
+# The runtime comes first and has all that these tests call, so libserra is not linked at all.
+serra_add_test(standalone DEVICES SOURCES standalone_test.cpp
+  LIBRARIES serra-runtime serra_test_problems serra_test_attention)
+target_link_options(serra-test-standalone PRIVATE LINKER:--as-needed LINKER:--gc-sections)
+add_dependencies(serra-test-standalone serra-test-export)
+# So that exports with no cubins are tested too.
+set_tests_properties(standalone.sm_90a PROPERTIES ENVIRONMENT SERRA_NO_NVRTC=1)
+
+# Each released format's files, which every later release must still run.
+file(GLOB released CONFIGURE_DEPENDS released/*.serra)
+foreach(file IN LISTS released)
+  cmake_path(GET file STEM name)
+  add_test(NAME standalone.${name} COMMAND serra-test-standalone "[released]")
+  set_tests_properties(standalone.${name} PROPERTIES ENVIRONMENT SERRA_TEST_EXPORT=${file})
+endforeach()

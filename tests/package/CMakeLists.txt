@@ -1,0 +1,21 @@
+# A sanitized library needs a sanitized program, which a user's is not.
+if(SERRA_SANITIZE OR NOT SERRA_INSTALL)
+  return()
+endif()
+serra_add_test(package SOURCES package_test.cpp)
+add_dependencies(serra-test-package serra-cli serra-opt serra-runtime)
+find_program(SERRA_GXX g++ REQUIRED)
+target_compile_definitions(serra-test-package PRIVATE
+  "SERRA_BUILD=\"${PROJECT_BINARY_DIR}\""
+  "SERRA_CMAKE=\"${CMAKE_COMMAND}\""
+  "SERRA_CPACK=\"${CMAKE_CPACK_COMMAND}\""
+  "SERRA_NM=\"${CMAKE_NM}\""
+  "SERRA_COMPILERS={\"${SERRA_GXX}\", \"${CMAKE_CXX_COMPILER}\"}")
+
+# Not tests of their own, but here they are linted with the rest.
+foreach(program develop serve)
+  add_library(serra_consumer_${program} OBJECT
+    ${PROJECT_SOURCE_DIR}/examples/consumer/${program}.cpp)
+  serra_configure(serra_consumer_${program})
+  target_link_libraries(serra_consumer_${program} PRIVATE serra)
+endforeach()

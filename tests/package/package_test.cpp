@@ -1,0 +1,93 @@
+// The archive that CPack makes, unpacked in a temporary folder and used from there.
+
+#include "tests/support/catch.h"
+#include "tests/support/process.h"
+
+#include <sstream>
+
+using namespace serra::test;
+namespace fs = std::filesystem;
+
+namespace {
+
+std::string run(const std::vector<std::string>& command) {
+  const Outcome outcome = run_program(command);
+  INFO(Catch::Detail::stringify(command) << "\n" << outcome.out << outcome.err);
+  REQUIRE(outcome.status == 0);
+  return outcome.out;
+}
+
+std::vector<std::string> lines_of(const std::string& text) {
+  std::istringstream stream(text);
+  std::vector<std::string> lines;
+  for (std::string line; std::getline(stream, line);)
+    lines.push_back(line);
+  return lines;
+}
+
+const fs::path& prefix() {
+  static const TemporaryDirectory folder;
+  static const fs::path unpacked = [] {
+    const fs::path& top = folder.path();
+    run({SERRA_CPACK, "--config", SERRA_BUILD "/CPackConfig.cmake", "-B", top / "packed"});
+    for (const fs::path& file : fs::directory_iterator(top / "packed"))
+      if (file.extension() == ".gz")
+        run({SERRA_CMAKE, "-E", "chdir", top, SERRA_CMAKE, "-E", "tar", "xf", file});
+    fs::remove_all(top / "packed");
+    fs::rename(*fs::directory_iterator(top), top / "moved here");
+    return top / "moved here";
+  }();
+  return unpacked;
+}
+
+} // namespace
+
+TEST_CASE("a project builds against the package, and runs a kernel of its own") {
+  const std::string compiler = GENERATE(values<const char*>(SERRA_COMPILERS));
+  CAPTURE(compiler);
+  const TemporaryDirectory build;
+  const fs::path& here = build.path();
+  run({SERRA_CMAKE, "-S", prefix() / "share/doc/Serra/examples/consumer", "-B", here, "-GNinja",
+       "-DCMAKE_CXX_COMPILER=" + compiler, "-DCMAKE_PREFIX_PATH=" + prefix().string(),
+       "-DCMAKE_CXX_FLAGS=-Wall -Wextra -Werror"});
+  run({SERRA_CMAKE, "--build", here});
+
+  // As on a machine with no CUDA.
+  const ScopedVariable no_nvrtc("SERRA_NO_NVRTC", "1");
+  for (const char* device : {"cpu", "sim:sm_80", "sim:sm_90a"}) {
+    CAPTURE(device);
+    CHECK(run({here / "develop", here / "pool.serra", device}) == "4 6 5 6 \n");
+    CHECK(run({here / "serve", here / "pool.serra", device}) == "30 30 0 0 20 20 \n");
+  }
+}
+
+TEST_CASE("the package needs nothing of the checkout, LLVM or CUDA") {
+  for (const fs::path& file : fs::directory_iterator(prefix() / "lib/cmake/Serra"))
+    for (const char* word : {SERRA_BUILD, "LLVM", "MLIR", "cuda", "TBB"})
+      CHECK_THAT(read_file(file), !says(word));
+  for (const char* file : {"lib/libserra.so", "lib/libserra-runtime.so", "bin/serra"}) {
+    const std::string needed = run({"/usr/bin/ldd", prefix() / file});
+    for (const char* word : {SERRA_BUILD, "LLVM", "MLIR", "cuda", "nvrtc", "not found"})
+      CHECK_THAT(needed, !says(word));
+    CHECK_THAT(needed, says("libtbb.so.12 => " + prefix().string()));
+  }
+  CHECK_THAT(run({prefix() / "bin/serra", "ops"}), says("jagged_attention"));
+  CHECK_THAT(run({prefix() / "bin/serra-opt", "--help"}), says("tile-check"));
+}
+
+TEST_CASE("the libraries export only Serra's names") {
+  for (const char* file : {"lib/libserra.so", "lib/libserra-runtime.so"}) {
+    const auto names = lines_of(run({SERRA_NM, "--dynamic", "--defined-only", "--demangle",
+                                     "--format=just-symbols", prefix() / file}));
+    CHECK(names.size() > 100);
+    for (const std::string& name : names)
+      if (!name.starts_with("serra::") && name.find(" for serra::") == std::string::npos)
+        FAIL_CHECK(file << " exports " << name);
+  }
+}
+
+TEST_CASE("the runtime is under 2 MB, with the oneTBB that it needs") {
+  CHECK(fs::file_size(prefix() / "lib/libserra-runtime.so") +
+            fs::file_size(prefix() / "lib/serra/libtbb.so.12") <
+        2'000'000);
+}
