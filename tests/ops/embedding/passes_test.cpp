@@ -295,6 +295,53 @@ DEVICE_TEST_CASE("resumed training equals uninterrupted training", "[embedding]"
   CHECK_THROWS_WITH(EmbeddingTables::load(stream, path), says("does not hold embedding tables"));
 }
 
+DEVICE_TEST_CASE("training resumes exactly with a cache that is finer than its tables",
+                 "[embedding]") {
+  const EmbeddingOptions options{.precision = fp16,
+                                 .learning_rate = 3e-4,
+                                 .location = TableLocation::managed_caching,
+                                 .cache_precision = TablePrecision::fp32};
+  EmbeddingTables unsaved = random_tables(stream, {{60, 5}, {20, 12}}, options);
+  EmbeddingTables saved = random_tables(stream, unsaved.shapes(), options);
+  train(stream, unsaved, 1);
+  train(stream, saved, 1);
+  TensorFile state = saved.state(stream);
+  EmbeddingTables resumed(stream, unsaved.shapes(), options);
+  resumed.restore(stream, state);
+  for (unsigned seed = 2; seed < 4; ++seed) {
+    const Values expected = train(stream, unsaved, seed);
+    CHECK(train(stream, saved, seed) == expected);
+    CHECK(train(stream, resumed, seed) == expected);
+  }
+  CHECK(contents(stream, resumed) == contents(stream, unsaved));
+
+  // Tables with no cache get the rounded rows.
+  EmbeddingTables plain(stream, unsaved.shapes(), {.precision = fp16});
+  plain.restore(stream, state);
+  CHECK(download(plain.table(0)) == download(state.tensors.at("table.0")));
+  *static_cast<i64*>(state.tensors.at("cache.tags").data()) = 80;
+  CHECK_THROWS_WITH(resumed.restore(stream, state), says("slot 0 of its cache is not a row"));
+}
+
+TEST_CASE("a cache changes no bit, whatever the pooling, precision and optimizer", "[embedding]") {
+  const int choice = GENERATE(0, 1, 2);
+  CAPTURE(choice);
+  EmbeddingOptions options{.feature_tables = {0, 1, 0},
+                           .pooling = static_cast<Pooling>(choice),
+                           .precision = static_cast<TablePrecision>(choice),
+                           .optimizer = static_cast<TableOptimizer>(2 - choice),
+                           .stochastic_rounding = choice == 2};
+  EmbeddingTables plain = random_tables({}, {{300, 20}, {7, 20}}, options);
+  options.location = TableLocation::managed_caching;
+  options.cache_load_factor = 0.15;
+  EmbeddingTables cached = random_tables({}, plain.shapes(), options);
+  for (unsigned step = 0; step < 6; ++step) {
+    const Draw draw{.batch = 1 + 9 * step, .weighted = choice == 0, .variable = choice == 1};
+    CHECK(train({}, cached, step, draw) == train({}, plain, step, draw));
+  }
+  CHECK(contents({}, cached) == contents({}, plain));
+}
+
 DEVICE_TEST_CASE("tables quantise, and FBGEMM's rows import", "[embedding]") {
   const Bags each_row = Request{{0, 1, -1}, {0, 1, 2, 3}}.on(stream);
   EmbeddingTables floats(stream, {{2, 3}});
