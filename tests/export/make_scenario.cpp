@@ -30,6 +30,14 @@ void add_jagged_operators(const Stream& stream) {
   }
 }
 
+void add_dense_operators(const Stream& stream) {
+  group_norm(stream, Tensor::placeholder({}, DType::f32, {1, 3, 3, 4}), 2);
+  EmbeddingTables tables(stream, {{1, 8}});
+  const Bags bags{Tensor::placeholder({}, DType::i64, {1}),
+                  Tensor::placeholder({}, DType::i64, {2})};
+  tables.backward(stream, bags, tables.forward(stream, bags));
+}
+
 void add_attention(const Stream& stream) {
   const auto placeholder = [](DType dtype, const Dims& shape) {
     return Tensor::placeholder({}, dtype, shape);
@@ -71,8 +79,10 @@ void add_small_model(Exporter& exporter) {
 TEST_CASE("make the scenario", "[.][scenario]") {
   Exporter exporter = exporter_from_environment();
   exporter.add([](const Stream& stream) {
-    if (stream.device().is_cpu())
+    if (stream.device().is_cpu()) {
       add_jagged_operators(stream);
+      add_dense_operators(stream);
+    }
     add_attention(stream);
     add_axpy(stream);
   });

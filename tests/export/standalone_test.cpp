@@ -46,13 +46,27 @@ void check_attention(const Export& file, const Stream& stream) {
   CHECK(relative_error(download(problem.output(stream)), download(plain)) < tolerance(DType::f32));
 }
 
+void check_cpu_operators() {
+  for (const std::string& name : problem_names()) {
+    check_problem({}, name, scenario::jagged_sizes({17, 1, 0, 40, 9}, 32));
+    check_problem({}, name, scenario::jagged_sizes({130, 2}, 13));
+  }
+
+  const Tensor image = upload({}, DType::f32, {2, 1, 1, 4}, {1, 3, 8, 4, 0, 2, 5, 7});
+  CHECK(relative_error(download(group_norm({}, image, 2)), {-1, 1, 1, -1, -1, 1, -1, 1}) < 1e-5);
+
+  EmbeddingTables tables({}, {{50, 8}, {7, 8}}, {.learning_rate = 1});
+  const Bags bags{upload({}, DType::i64, {49, 49, 6}), offsets_of({}, {2, 1})};
+  tables.backward({}, bags, Tensor::full({}, DType::f32, {1, 16}, -1));
+  Values pooled(8, 4);
+  pooled.resize(16, 1);
+  CHECK(download(tables.forward({}, bags)) == pooled);
+}
+
 void check_scenario(const Export& file, const Stream& stream) {
   check_attention(file, stream);
   if (stream.device().is_cpu())
-    for (const std::string& name : problem_names()) {
-      check_problem(stream, name, scenario::jagged_sizes({17, 1, 0, 40, 9}, 32));
-      check_problem(stream, name, scenario::jagged_sizes({130, 2}, 13));
-    }
+    check_cpu_operators();
 
   const Tensor y = upload(stream, DType::f32, Values(100, 1));
   file.kernel("axpy").launch(stream, 2, upload(stream, DType::f32, iota(100)), y, 1, 64);
@@ -75,9 +89,9 @@ TEST_CASE("this program has no compiler") {
 }
 
 TEST_CASE("an operator that no export has is an error that names its kernel") {
-  const Tensor x = Tensor::zeros({}, DType::f32, {1, 2, 2, 4});
-  CHECK_THROWS_WITH(group_norm({}, x, 2),
-                    "kernel 'group_norm' cannot be compiled here, and no loaded export has it");
+  CHECK_THROWS_WITH(
+      EmbeddingTables({}, {{1, 8}}).randomize({}, 0, 1, 0),
+      "kernel 'embedding_uniform' cannot be compiled here, and no loaded export has it");
 }
 
 DEVICE_TEST_CASE("exported operators, kernels and models run at new lengths", "[export]") {
