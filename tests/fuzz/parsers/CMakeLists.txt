@@ -7,7 +7,8 @@ if(SERRA_SANITIZE MATCHES fuzzer)
 else()
   # What has been compiled already, of which the linker takes what each parser needs.
   add_library(serra_fuzz_driver STATIC target.cpp replay.cpp ../../support/process.cpp)
-  foreach(part serra_runtime serra_jit_support serra-simcuda serra_command)
+  foreach(part serra_runtime serra_launch serra_tuner_alone serra_jit_support serra_ops
+      serra_graph_run serra-simcuda serra_command)
     target_sources(serra_fuzz_driver PRIVATE $<TARGET_OBJECTS:${part}>)
   endforeach()
 endif()
@@ -58,3 +59,15 @@ serra_add_fuzzer(pt ${errors} runtime/lib/dtype.cpp tools/serra/embedding/index_
 serra_add_fuzzer(cache jit/lib/cache/entry_format.cpp jit/lib/cache/hash.cpp)
 serra_add_fuzzer(ptx runtime/sim/ptx/*.cpp runtime/sim/isa/*.cpp runtime/sim/machine/*.cpp)
 serra_add_fuzzer(wrapper ${errors} jit/lib/nvrtc/ptx_module.cpp jit/lib/nvrtc/wrapper.cpp)
+
+# All of the runtime library, since loading a model plans its operators' launches.
+serra_add_fuzzer(export)
+if(TARGET fuzz-all)
+  foreach(part serra_runtime serra_launch serra_tuner_alone serra_ops serra_graph_run)
+    get_target_property(sources ${part} SOURCES)
+    get_target_property(folder ${part} SOURCE_DIR)
+    list(TRANSFORM sources PREPEND ${folder}/ REGEX "^[^/]")
+    target_sources(serra-fuzz-export PRIVATE ${sources})
+  endforeach()
+  target_compile_definitions(serra-fuzz-export PRIVATE SERRA_HAS_COMPILER=false)
+endif()
