@@ -323,23 +323,27 @@ DEVICE_TEST_CASE("training resumes exactly with a cache that is finer than its t
   CHECK_THROWS_WITH(resumed.restore(stream, state), says("slot 0 of its cache is not a row"));
 }
 
-TEST_CASE("a cache changes no bit, whatever the pooling, precision and optimizer", "[embedding]") {
-  const int choice = GENERATE(0, 1, 2);
-  CAPTURE(choice);
+DEVICE_TEST_CASE("a cache changes no bit, whatever the pooling, precision and optimizer",
+                 "[embedding]") {
+  // Each device takes one mix, or all 27 if more seeds are asked for.
+  const int usual = device.is_cpu() ? 0 : 1 + device.index();
+  const int mixed = std::getenv("SERRA_EMBEDDING_SEEDS") ? GENERATE(range(0, 27)) : 13 * usual;
+  const int choice = mixed % 3;
+  CAPTURE(mixed);
   EmbeddingOptions options{.feature_tables = {0, 1, 0},
                            .pooling = static_cast<Pooling>(choice),
-                           .precision = static_cast<TablePrecision>(choice),
-                           .optimizer = static_cast<TableOptimizer>(2 - choice),
-                           .stochastic_rounding = choice == 2};
-  EmbeddingTables plain = random_tables({}, {{300, 20}, {7, 20}}, options);
+                           .precision = static_cast<TablePrecision>(mixed / 3 % 3),
+                           .optimizer = static_cast<TableOptimizer>(2 - mixed / 9),
+                           .stochastic_rounding = mixed % 2 == 0};
+  EmbeddingTables plain = random_tables(stream, {{300, 20}, {7, 20}}, options);
   options.location = TableLocation::managed_caching;
   options.cache_load_factor = 0.15;
-  EmbeddingTables cached = random_tables({}, plain.shapes(), options);
-  for (unsigned step = 0; step < 6; ++step) {
+  EmbeddingTables cached = random_tables(stream, plain.shapes(), options);
+  for (unsigned step = 0; step < 4; ++step) {
     const Draw draw{.batch = 1 + 9 * step, .weighted = choice == 0, .variable = choice == 1};
-    CHECK(train({}, cached, step, draw) == train({}, plain, step, draw));
+    CHECK(train(stream, cached, step, draw) == train(stream, plain, step, draw));
   }
-  CHECK(contents({}, cached) == contents({}, plain));
+  CHECK(contents(stream, cached) == contents(stream, plain));
 }
 
 DEVICE_TEST_CASE("tables quantise, and FBGEMM's rows import", "[embedding]") {

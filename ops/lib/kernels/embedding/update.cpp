@@ -61,15 +61,20 @@ void update(const DenseList<>& tables, const DenseList<>& cache, const DenseList
 
     Tile slot = cache.empty() ? Tile() : Cache(cache).find(id);
     for_each_strip([&](const Tile& column, const Tile& g) {
-      Tile change = step * g;
+      Tile divisor;
       if (optimizer == TableOptimizer::adagrad) {
         View moments = feature.rows_in(state[0]);
         Tile m = load(moments, {row, column}, {1, BD}) + g * g;
         store(moments, {row, column}, m);
-        change /= sqrt(m) + eps;
+        divisor = sqrt(m) + eps;
       }
       auto apply = [&](const View& rows, const Tile& at) {
         Tile w = cast<f32>(load(rows, {at, column}, {1, BD}));
+        // Here the product can fuse with the difference, and so rounds alike in a cache and
+        // outside.
+        Tile change = step * g;
+        if (optimizer == TableOptimizer::adagrad)
+          change /= divisor;
         rounding.store_row(rows, at, column, w - change, id);
       };
       if (cache.empty())
