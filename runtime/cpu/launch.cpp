@@ -2,6 +2,7 @@
 
 #include "runtime/lib/fail.h"
 #include "runtime/lib/fork.h"
+#include "serra/runtime/cpu_team.h"
 #include "serra/runtime/device.h"
 
 #include <oneapi/tbb/info.h>
@@ -119,10 +120,33 @@ tbb::task_arena& arena_of(int threads) {
 }
 
 constinit std::atomic<bool> has_workers = false;
-[[maybe_unused]] const int fork_handler =
-    pthread_atfork(nullptr, nullptr, [] { lost_workers = has_workers.load(); });
+constinit std::atomic<CpuTeam> given_team = nullptr;
+[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] {
+  lost_workers = has_workers.load();
+  given_team = nullptr;
+});
+
+void run_on(CpuTeam team, int size, const auto& take_part) {
+  std::atomic_flag failed;
+  std::exception_ptr failure;
+  auto task = [&] {
+    try {
+      take_part();
+    } catch (...) {
+      if (!failed.test_and_set())
+        failure = std::current_exception();
+    }
+  };
+  team(size, [](void* context) { (*static_cast<decltype(task)*>(context))(); }, &task);
+  if (failure)
+    std::rethrow_exception(failure);
+}
 
 } // namespace
+
+void set_cpu_team(CpuTeam team) {
+  given_team = team;
+}
 
 void set_cpu_threads(int count) {
   if (count < 1)
@@ -155,11 +179,15 @@ void cpu::launch(Entry entry, const std::uint64_t* arguments, std::array<std::in
   if (threads == 1)
     return work.run_alone();
 
+  const auto take_part = [&] { work.take_part(threads); };
+  // Always the whole team, as OpenMP ends the threads that a smaller one leaves out.
+  if (const CpuTeam team = given_team)
+    return run_on(team, available, take_part);
+
   has_workers = true;
   arena_of(available).execute([&] {
     // Isolation keeps this thread from starting on another caller's launch while it waits.
     tbb::this_task_arena::isolate([&] {
-      const auto take_part = [&] { work.take_part(threads); };
       tbb::task_group group;
       for (int helper = 1; helper < threads; ++helper)
         group.run(take_part);

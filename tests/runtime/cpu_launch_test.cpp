@@ -1,3 +1,4 @@
+#include "serra/runtime/cpu_team.h"
 #include "serra/runtime/error.h"
 #include "tests/runtime/kernels.h"
 #include "tests/support/process.h"
@@ -56,6 +57,24 @@ TEST_CASE("with one thread a kernel runs on its caller", "[launch]") {
   CHECK(on_caller == 10'000);
   CHECK(cpu_threads() == before);
   CHECK_THROWS_WITH(set_cpu_threads(0), says("at least 1, but is 0"));
+}
+
+TEST_CASE("a team of the caller's runs CPU kernels, but not in a forked child", "[launch]") {
+  static int teams = 0;
+  set_cpu_team([](int threads, void (*task)(void*), void* context) {
+    ++teams;
+    const std::jthread other(task, context);
+    task(context);
+  });
+  CHECK(runs_each_once({97, 11, 2}));
+  CHECK_THROWS_AS(cpu::launch([](const cpu::Program*) {}, nullptr, {4, 1, 1}, SIZE_MAX / 2),
+                  OutOfMemory);
+  const int used = teams;
+  CHECK(used == (cpu_threads() > 1 ? 2 : 0));
+  CHECK(Child([&] { return runs_each_once({97, 11, 2}) && teams == used; }).succeeded());
+  set_cpu_team(nullptr);
+  CHECK(runs_each_once({97, 11, 2}));
+  CHECK(teams == used);
 }
 
 TEST_CASE("many threads launch on the CPU at once", "[launch]") {
