@@ -5,6 +5,7 @@ project(Serra VERSION 0.1.0 LANGUAGES C CXX
 option(SERRA_BUILD_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
 option(SERRA_BUILD_TOOLS "Build serra and serra-opt, which the tests need" ${PROJECT_IS_TOP_LEVEL})
 option(SERRA_INSTALL "Add Serra's files to what is installed" ${PROJECT_IS_TOP_LEVEL})
+option(SERRA_BUILD_PYTHON "Build the extension module of the Python package" OFF)
 option(SERRA_WERROR "Treat compiler warnings as errors" OFF)
 
 # A project that names no build type still wants a fast Serra. This touches only our own folders.
@@ -34,6 +35,9 @@ if(SERRA_BUILD_TOOLS OR SERRA_BUILD_TESTS)
 endif()
 if(SERRA_INSTALL)
   include(SerraInstall)
+endif()
+if(SERRA_BUILD_PYTHON)
+  add_subdirectory(python)
 endif()
 
 if(SERRA_BUILD_TESTS)

@@ -17,9 +17,9 @@ else()
   add_library(serra_fmt ALIAS fmt::fmt-header-only)
 endif()
 
-# With no toolkit, ./dev setup installs NVIDIA's wheels under .deps.
+# With no toolkit, ./dev setup installs NVIDIA's wheels under .deps, as pip does for a build.
 find_path(SERRA_CUDA_INCLUDE_DIR nvrtc.h REQUIRED
   HINTS ${PROJECT_SOURCE_DIR}/.deps/cuda ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda
-  PATH_SUFFIXES include)
+  PATH_SUFFIXES include nvidia/cu13/include)
 add_library(serra_cuda_headers INTERFACE)
 target_include_directories(serra_cuda_headers SYSTEM INTERFACE ${SERRA_CUDA_INCLUDE_DIR})

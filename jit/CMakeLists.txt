@@ -18,7 +18,10 @@ list(REMOVE_ITEM plumbing ${sources} ${CMAKE_CURRENT_SOURCE_DIR}/lib/autotune/au
 serra_add_component(jit_support SOURCES ${plumbing})
 target_include_directories(serra_jit_support SYSTEM PRIVATE ${SERRA_XXHASH_INCLUDE_DIR})
 target_link_libraries(serra_jit_support PRIVATE serra_dsl serra_runtime serra_cuda_headers)
-cmake_path(GET SERRA_CUDA_INCLUDE_DIR PARENT_PATH cuda_root)
+# pip's copy is in a temporary folder, which anyone could later make again and put a library in.
+if(NOT SKBUILD)
+  cmake_path(GET SERRA_CUDA_INCLUDE_DIR PARENT_PATH cuda_root)
+endif()
 set_property(SOURCE lib/nvrtc/library.cpp PROPERTY
   COMPILE_DEFINITIONS "SERRA_CUDA_ROOT=\"${cuda_root}\"")
 # Cache keys name the build by this note.

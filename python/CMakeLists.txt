@@ -1,0 +1,27 @@
+# The extension module. It keeps to the stable ABI, so one build serves Python 3.11 and later.
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+
+file(GLOB sources CONFIGURE_DEPENDS binding/*.cpp)
+add_library(serra-python MODULE ${sources})
+serra_configure(serra-python)
+target_link_libraries(serra-python PRIVATE serra serra_fmt Python::Module ${CMAKE_DL_LIBS})
+set_target_properties(serra-python PROPERTIES
+  OUTPUT_NAME _core PREFIX "" SUFFIX .abi3.so INSTALL_RPATH $ORIGIN
+  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+# What a wheel holds. It has no links, so each library goes under the name that the loader asks for.
+set(in_wheel DESTINATION serra COMPONENT python EXCLUDE_FROM_ALL)
+install(DIRECTORY serra/ ${in_wheel} PATTERN __pycache__ EXCLUDE)
+install(TARGETS serra-python LIBRARY ${in_wheel})
+foreach(library serra serra-simcuda TBB::tbb)
+  set(name $<TARGET_SONAME_FILE_NAME:${library}>)
+  install(CODE "
+    execute_process(COMMAND_ERROR_IS_FATAL ANY COMMAND [[${CMAKE_STRIP}]] --strip-unneeded
+      [[$<TARGET_FILE:${library}>]] -o \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/serra/${name}\")"
+    COMPONENT python EXCLUDE_FROM_ALL)
+endforeach()
+# A build's search path may be padded with empty entries, which mean the working directory.
+install(CODE [[file(RPATH_SET
+  FILE "$ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}/serra/$<TARGET_SONAME_FILE_NAME:serra>"
+  NEW_RPATH $ORIGIN)]]
+  COMPONENT python EXCLUDE_FROM_ALL)

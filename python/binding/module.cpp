@@ -1,0 +1,47 @@
+// The module serra._core, whose signatures are in _core.pyi.
+
+#include "python/binding/framework.h"
+#include "python/binding/operators.h"
+#include "python/binding/tables.h"
+#include "serra/jit/control.h"
+
+namespace serra::python {
+namespace {
+
+i64 compile_count() {
+  return jit_statistics().compiled;
+}
+
+i64 thread_count() {
+  return cpu_threads();
+}
+
+PyMethodDef functions[] = {
+    bind<attach>("attach"),
+    bind<launch_count>("launch_count"),
+    bind<compile_count>("compile_count"),
+    bind<thread_count>("thread_count"),
+    bind<list_operators>("list_operators"),
+    bind<check>("check"),
+    bind<outline>("outline"),
+    bind<forward>("forward"),
+    bind<backward>("backward"),
+    bind<make_tables>("make_tables"),
+    bind<tables_views>("tables_views"),
+    bind<tables_arguments>("tables_arguments"),
+    bind<tables_set_learning_rate>("tables_set_learning_rate"),
+    bind<tables_forward>("tables_forward"),
+    bind<tables_backward>("tables_backward"),
+    bind<tables_state>("tables_state"),
+    bind<tables_restore>("tables_restore"),
+    {},
+};
+
+PyModuleDef definition = {PyModuleDef_HEAD_INIT, "serra._core", nullptr, -1, functions};
+
+} // namespace
+} // namespace serra::python
+
+PyMODINIT_FUNC PyInit__core() {
+  return PyModule_Create(&serra::python::definition);
+}

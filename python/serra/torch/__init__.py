@@ -1,0 +1,8 @@
+"""Serra in PyTorch. Importing this defines the operators under `torch.ops.serra`."""
+
+from serra.torch._attention import jagged_attention
+from serra.torch._embedding import EmbeddingTables
+from serra.torch._fbgemm import register_as_fbgemm
+from serra.torch._operators import schemas
+
+__all__ = ["EmbeddingTables", "jagged_attention", "register_as_fbgemm", "schemas"]

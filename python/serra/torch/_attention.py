@@ -1,0 +1,83 @@
+"""Attention within the segments of jagged data, as values and offsets or as nested tensors."""
+
+import torch
+from torch import Tensor
+
+from serra.errors import ArgumentError
+
+
+def _unpack(name: str, nested: Tensor) -> Tensor:
+    """Gives the nested tensor as [B, j, H, D]."""
+    if nested.layout != torch.jagged or nested.dim() != 4 or nested._ragged_idx > 2:
+        raise ArgumentError(
+            f"jagged_attention: {name} must be a nested tensor of the jagged layout, of "
+            f"[B, j, H, D] or [B, H, j, D], got {nested.layout} of rank {nested.dim()}"
+        )
+    if nested.lengths() is not None:
+        raise ArgumentError(f"jagged_attention: {name} has gaps between its segments")
+    return nested.transpose(1, 2) if nested._ragged_idx == 2 else nested
+
+
+def jagged_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    q_offsets: Tensor | None = None,
+    k_offsets: Tensor | None = None,
+    *,
+    causal: bool = False,
+    scale: float | None = None,
+    window: int | None = None,
+    alibi_slopes: Tensor | None = None,
+    hstu_length: int | None = None,
+    allow_tf32: bool = False,
+    longest: int | None = None,
+    max_length: int | None = None,
+) -> Tensor:
+    """`softmax(scale Q Kᵀ) V` for each segment and head, in the form and layout of `q`.
+
+    Either q is [Sq, Hq, D] and k and v are [Sk, Hk, D], with `k_offsets` equal to `q_offsets` by
+    default; or all three are nested jagged tensors of [B, j, H, D] or [B, H, j, D], with no
+    offsets. A segment's last query is level with its last key.
+
+    causal: hides the keys after each query.
+    scale: 1 / √D by default.
+    window: hides the keys that are this far from a query, or further.
+    alibi_slopes: [Hq]; each logit loses its head's slope times the key's distance.
+    hstu_length: puts HSTU's `silu(score) / hstu_length` in place of the softmax.
+    allow_tf32: lets a GPU round float32 operands to TF32.
+    longest: about the longest length, with which a GPU starts long segments first.
+    max_length: cuts each segment to this many rows.
+    """
+    nested = None
+    if q.is_nested or k.is_nested or v.is_nested:
+        if q_offsets is not None or k_offsets is not None:
+            raise ArgumentError("jagged_attention: nested tensors bring their own offsets")
+        nested, keys, values = _unpack("q", q), _unpack("k", k), _unpack("v", v)
+        if keys.size(1) != values.size(1):
+            # Their offsets are different tensors, which a GPU compares without a wait.
+            same = (keys.offsets() == values.offsets()).all()
+            torch._assert_async(same, "jagged_attention: k and v must have the same lengths")
+        heads_first = q._ragged_idx == 2
+        q, k, v = nested.values(), keys.values(), values.values()
+        q_offsets, k_offsets = nested.offsets(), keys.offsets()
+    elif q_offsets is None:
+        raise ArgumentError("jagged_attention: q_offsets is needed unless the tensors are nested")
+
+    arrays = q, k, v, q_offsets, q_offsets if k_offsets is None else k_offsets
+    options = causal, scale, window, allow_tf32, longest, max_length
+    if alibi_slopes is not None and hstu_length is not None:
+        raise ArgumentError("jagged_attention: give alibi_slopes or hstu_length, not both")
+    if alibi_slopes is not None:
+        out = torch.ops.serra.jagged_alibi_attention(*arrays, alibi_slopes.float(), *options)
+    elif hstu_length is not None:
+        out = torch.ops.serra.jagged_hstu_attention(*arrays, hstu_length, *options)
+    else:
+        out = torch.ops.serra.jagged_attention(*arrays, *options)
+
+    if nested is None:
+        return out
+    out = torch.nested.nested_tensor_from_jagged(
+        out, q_offsets, min_seqlen=nested._maybe_min_seqlen, max_seqlen=nested._maybe_max_seqlen
+    )
+    return out.transpose(1, 2) if heads_first else out

@@ -1,0 +1,199 @@
+"""Makes each operator of the registry an operator of PyTorch's.
+
+Where `name` has a gradient, autograd records `_name_forward`, which also gives what the backward
+pass needs, and later calls `_name_backward`. Being operators, both can be compiled.
+"""
+
+import re
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from serra import _core
+from serra.errors import ArgumentError
+from serra.torch._library import DTYPE_NAMES, DTYPES, define, library, refuse_second_derivative
+from serra.torch._traits import TRAITS
+
+Values = tuple[Any, ...]
+
+
+def _refuse_gradient(gradient: Tensor, shape: list[int], dtype: torch.dtype, of: str) -> Tensor:
+    raise NotImplementedError(f"{of} has no gradient; detach it, or use torch.no_grad()")
+
+
+# An operator, so that a compiled function fails when it is differentiated, not when it is traced.
+_missing_gradient = define(
+    "_missing_gradient(Tensor gradient, SymInt[] shape, ScalarType dtype, str of) -> Tensor",
+    _refuse_gradient,
+    lambda gradient, shape, dtype, of: gradient.new_empty(shape, dtype=dtype),
+)
+
+
+def _with_flat_rows(tensor: Tensor, axis: int | None) -> Tensor:
+    """Copies only a tensor whose axes from `axis` on cannot be walked with one stride."""
+    if axis is None or tensor.dim() <= axis + 1:
+        return tensor
+    return tensor.flatten(axis).view(tensor.shape)
+
+
+def _example(value: Any) -> Any:
+    """A tensor as its outline, and a symbol as the number that it stood for when it was made."""
+    if isinstance(value, Tensor):
+        return DTYPE_NAMES.get(value.dtype, str(value.dtype)), tuple(map(_example, value.shape))
+    return value.node.hint if isinstance(value, torch.SymInt) else value
+
+
+class _Operator:
+    def __init__(
+        self, number: int, schema: str, differentiable: tuple[str, ...], measured: bool
+    ) -> None:
+        parsed = torch._C.parse_schema(schema)
+        self.number = number
+        self.name: str = parsed.name
+        self.names = [argument.name for argument in parsed.arguments]
+        self.defaults = tuple(argument.default_value for argument in parsed.arguments)
+        self.traits = TRAITS[self.name]
+        self.differentiable = [name in differentiable for name in self.names]
+        self.outputs = len(parsed.returns)
+
+        symbolic = re.sub(r"\bint\b", "SymInt", schema)
+        # FBGEMM's schemas are kept to the letter, though torch.compile then fixes their bounds.
+        self.schema = schema if self.name.startswith("sll_") else symbolic
+        tags = [torch.Tag.dynamic_output_shape, torch.Tag.cudagraph_unsafe] if measured else []
+        self.op = define(
+            self.schema,
+            lambda *values: self.returned(self.run(values, saving=False)),
+            lambda *values: self.returned(self.fake(values)),
+            *tags,
+        )
+        self.has_backward = bool(differentiable)
+        if self.has_backward:
+            parameters = symbolic[symbolic.index("(") + 1 : symbolic.rindex(") ->")]
+            self.forward_op = define(
+                f"_{self.name}_forward({parameters}) -> Tensor[]",
+                lambda *values: self.run(values, saving=True),
+                lambda *values: self.fake(values),
+                *tags,
+            )
+            self.backward_op = define(
+                f"_{self.name}_backward(Tensor gradient, Tensor[] results, int[] wanted, "
+                f"{parameters}) -> Tensor[]",
+                self.run_backward,
+                lambda gradient, results, wanted, *values: self.empty_gradients(wanted, values),
+            )
+        methods = {"forward": staticmethod(self.record), "backward": staticmethod(self.derive)}
+        self.function: Any = type(f"Serra_{self.name}", (torch.autograd.Function,), methods)
+        library.impl(self.name, self.dispatch_autograd, "Autograd")
+
+    def complete(self, values: Values) -> Values:
+        """The dispatcher drops the last arguments where they equal their defaults."""
+        return values + self.defaults[len(values) :]
+
+    def returned(self, results: list[Tensor]) -> Tensor | tuple[Tensor, ...]:
+        return results[0] if self.outputs == 1 else tuple(results[: self.outputs])
+
+    # The passes on real tensors. PyTorch allocates, and Serra fills.
+
+    def run(self, values: Values, saving: bool) -> list[Tensor]:
+        if axes := self.traits.row_axes:
+            values = tuple(map(_with_flat_rows, values, map(axes.get, self.names)))
+        results = [
+            values[0].new_empty(shape, dtype=DTYPES[dtype])
+            for dtype, shape in _core.outline(self.number, values, saving)
+        ]
+        _core.forward(self.number, values, tuple(results))
+        return results
+
+    def empty_gradients(self, wanted: list[int], values: Values) -> list[Tensor]:
+        return [values[at].new_empty(values[at].shape) for at in wanted]
+
+    def run_backward(
+        self, gradient: Tensor, results: list[Tensor], wanted: list[int], *values: Any
+    ) -> list[Tensor]:
+        gradient = _with_flat_rows(gradient, self.traits.row_axes.get("gradient"))
+        gradients = self.empty_gradients(wanted, values)
+        _core.backward(
+            self.number, values, tuple(results), gradient, self.spread(wanted, gradients)
+        )
+        return gradients
+
+    def spread(self, positions: Sequence[int], tensors: Sequence[Tensor]) -> Values:
+        """One entry for each argument, with None where there is no tensor."""
+        return tuple(map(dict(zip(positions, tensors, strict=True)).get, range(len(self.names))))
+
+    # Fake tensors.
+
+    def fake(self, values: Values) -> list[Tensor]:
+        named = dict(zip(self.names, self.complete(values), strict=True))
+        device = values[0].device
+        for name, value in named.items():
+            if isinstance(value, Tensor) and value.device != device:
+                raise ArgumentError(
+                    f"{self.name}: {name} is on {value.device}, but {self.names[0]} is on {device}"
+                )
+        # Checking examples adds no guard. What has none is checked when the operator runs.
+        sizes = [size for value in values for size in getattr(value, "shape", [value])]
+        if all(size.node.has_hint() for size in sizes if isinstance(size, torch.SymInt)):
+            _core.check(self.number, tuple(map(_example, values)))
+        return self.traits.results(SimpleNamespace(**named))
+
+    # Autograd.
+
+    def dispatch_autograd(self, *values: Any) -> Any:
+        recording = torch.is_grad_enabled() and torch._C._any_requires_grad(*values)
+        # A Function refuses the tangents of forward mode, which would otherwise be dropped.
+        if recording or forward_ad._current_level >= 0:
+            return self.function.apply(*self.complete(values))
+        with torch._C._AutoDispatchBelowAutograd():
+            return self.op(*values)
+
+    def record(self, ctx: Any, *values: Any) -> Any:
+        ctx.missing = {
+            at: (values[at].shape, values[at].dtype)
+            for at, needed in enumerate(ctx.needs_input_grad)
+            if needed and not self.differentiable[at]
+        }
+        with torch._C._AutoDispatchBelowAutograd():
+            if not self.has_backward:
+                return self.op(*values)
+            results = self.forward_op(*values)
+        ctx.scalars, ctx.kept, ctx.shapes = list(values), [], {}
+        for at, value in enumerate(values):
+            if isinstance(value, Tensor):
+                ctx.scalars[at] = None
+                if self.names[at] in self.traits.unread:
+                    ctx.shapes[at] = value.shape
+                else:
+                    ctx.kept.append(at)
+        kept = [values[at] for at in ctx.kept]
+        ctx.save_for_backward(*kept, *(results if self.traits.reads_results else ()))
+        return self.returned(results)
+
+    def derive(self, ctx: Any, gradient: Tensor, *_: Tensor) -> Values:
+        refuse_second_derivative(self.name)
+        missing = [
+            _missing_gradient(gradient, *outline, f"{self.name}: {self.names[at]}")
+            for at, outline in ctx.missing.items()
+        ]
+        wanted = [at for at, on in enumerate(ctx.needs_input_grad) if on and at not in ctx.missing]
+        gradients = []
+        if wanted:
+            values, saved = list(ctx.scalars), ctx.saved_tensors
+            for at, tensor in zip(ctx.kept, saved, strict=False):
+                values[at] = tensor
+            for at, shape in ctx.shapes.items():
+                values[at] = gradient.new_empty(()).expand(shape)
+            gradients = self.backward_op(gradient, saved[len(ctx.kept) :], wanted, *values)
+        return self.spread([*ctx.missing, *wanted], [*missing, *gradients])
+
+
+_operators = [_Operator(number, *entry) for number, entry in enumerate(_core.list_operators())]
+
+
+def schemas() -> dict[str, str]:
+    """The schema of each operator under `torch.ops.serra`, by its name."""
+    return {operator.name: operator.schema for operator in _operators}

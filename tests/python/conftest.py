@@ -1,0 +1,24 @@
+"""The options of these tests, and what they all need."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("cases")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--golden", type=Path, help="the folder of golden cases")
+    parser.addoption("--fbgemm", choices=["absent", "first", "last"], default="absent")
+
+
+def pytest_configure(config):
+    # PyTorch's cache of compiled graphs would hide a change to how an operator is traced.
+    folder = tempfile.TemporaryDirectory()
+    config.add_cleanup(folder.cleanup)
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = folder.name
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+    # Tests run side by side, where a thread that spins only takes another's core.
+    os.environ["OMP_WAIT_POLICY"] = "passive"
