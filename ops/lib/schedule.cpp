@@ -24,6 +24,10 @@ constexpr i64 least_rows = 4096;
 /// segment to matter.
 constexpr i64 least_gpu_batch = 512, most_gpu_batch = 16384;
 
+Tensor new_schedule(const Call& call, const JaggedTensor& tiled) {
+  return call.new_output(tiled.offsets.dtype(), {2 * tiled.offsets.size(0)});
+}
+
 Tensor sorted_on_host(const Call& call, const JaggedTensor& tiled, const JaggedTensor& walked) {
   const Lengths costs = read_lengths(call, walked.offsets);
   if (costs.empty())
@@ -48,13 +52,16 @@ Tensor sorted_on_host(const Call& call, const JaggedTensor& tiled, const JaggedT
   for (i64 b : order)
     entries.insert(entries.end(), {b, std::exchange(start, start + lengths[b])});
   entries.insert(entries.end(), {batch, start});
-  if (tiled.offsets.dtype() == DType::i64)
-    return Tensor::from_vector(call.stream(), entries);
-  return Tensor::from_vector(call.stream(), std::vector<i32>(entries.begin(), entries.end()));
+  Tensor schedule = new_schedule(call, tiled);
+  if (schedule.dtype() == DType::i64)
+    std::ranges::copy(entries, static_cast<i64*>(schedule.data()));
+  else
+    std::ranges::copy(entries, static_cast<i32*>(schedule.data()));
+  return schedule;
 }
 
 Tensor divided_on_gpu(const Call& call, const JaggedTensor& tiled, const JaggedTensor& walked) {
-  Tensor schedule = call.new_output(tiled.offsets.dtype(), {2 * tiled.offsets.size(0)});
+  Tensor schedule = new_schedule(call, tiled);
   long_first_kernel().launch(call.stream(), 1, {.warps = 16}, tiled, walked, schedule, 2048);
   return schedule;
 }
@@ -65,12 +72,14 @@ Tensor ops::long_first(const Call& call, const JaggedTensor& tiled, const Jagged
                        std::optional<i64> longest) {
   const i64 batch = tiled.offsets.size(0) - 1, rows = walked.values.size(0);
   Tensor schedule;
-  // Whether a later call needs the kernel depends on its lengths. An export must also serve a call
-  // that knows the longest of them, when this one does not.
-  if (is_precompiling() && (longest || jit::launch_state().recorder) &&
-      !call.stream().device().is_cpu())
-    divided_on_gpu(call, tiled, walked);
-  else if (batch > 1 && walked.offsets.size(0) == batch + 1 && rows >= least_rows) {
+  if (is_precompiling()) {
+    // Whether a later call needs the memory and the kernel depends on its lengths. An export must
+    // also serve a call that knows the longest of them, when this one does not.
+    if (!call.stream().device().is_cpu() && (longest || jit::launch_state().recorder))
+      divided_on_gpu(call, tiled, walked);
+    else
+      new_schedule(call, tiled);
+  } else if (batch > 1 && walked.offsets.size(0) == batch + 1 && rows >= least_rows) {
     if (call.stream().device().is_cpu())
       schedule = cpu_threads() > 1 ? sorted_on_host(call, tiled, walked) : Tensor();
     else if (batch >= least_gpu_batch && batch <= most_gpu_batch &&

@@ -1,2 +1,2 @@
 file(GLOB tests CONFIGURE_DEPENDS *_test.cpp)
-serra_add_test(dsl DEVICES SOURCES ${tests})
+serra_add_test(dsl DEVICES SOURCES ${tests} LIBRARIES serra_test_reference)

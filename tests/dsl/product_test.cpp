@@ -1,6 +1,7 @@
 // Products of small integers, which are exact, in the shapes where the lowerings differ.
 
 #include "tests/dsl/run.h"
+#include "tests/ops/reference.h"
 #include "tests/support/process.h"
 
 #include <algorithm>
@@ -23,15 +24,6 @@ Tensor integers(const Stream& stream, DType dtype, i64 rows, i64 columns, bool t
   return transposed ? x.transpose(0, 1) : x;
 }
 
-Values times(const Values& a, const Values& b, i64 rows, i64 depth, i64 columns) {
-  Values c(rows * columns);
-  for (i64 i = 0; i < rows; ++i)
-    for (i64 k = 0; k < depth; ++k)
-      for (i64 j = 0; j < columns; ++j)
-        c[i * columns + j] += a[i * depth + k] * b[k * columns + j];
-  return c;
-}
-
 /// Multiplies arrays of these sizes in one tile of the result, and gives the PTX if there is any.
 std::string check(const Stream& stream, DType dtype, Product p, i64 rows, i64 columns, i64 depth) {
   CAPTURE(dtype, p.m, p.n, p.k, p.warps, p.transposed_a, p.transposed_b, p.chained, rows, depth);
@@ -49,11 +41,11 @@ std::string check(const Stream& stream, DType dtype, Product p, i64 rows, i64 co
                   store(z, {0, 0}, sum);
                 });
   kernel.launch(stream, 1, {.warps = p.warps, .stages = 3}, a, b, square, out);
-  Values expected = times(download(a), download(b), rows, depth, columns);
+  Values expected = matmul_reference(download(a), download(b), rows, depth, columns);
   if (p.chained) {
     for (double& value : expected)
       value = static_cast<int>(value) % 4;
-    expected = times(expected, download(square), rows, columns, columns);
+    expected = matmul_reference(expected, download(square), rows, columns, columns);
   }
   CHECK((download(out) == expected));
   return stream.device().is_cpu() ? "" : compiled_kernels().back().ptx;

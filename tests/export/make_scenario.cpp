@@ -31,6 +31,8 @@ void add_jagged_operators(const Stream& stream) {
 }
 
 void add_dense_operators(const Stream& stream) {
+  const Tensor square = Tensor::placeholder({}, DType::f32, {3, 3});
+  matmul(stream, square, square);
   group_norm(stream, Tensor::placeholder({}, DType::f32, {1, 3, 3, 4}), 2);
   EmbeddingTables tables(stream, {{1, 8}});
   const Bags bags{Tensor::placeholder({}, DType::i64, {1}),

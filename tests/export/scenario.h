@@ -25,8 +25,8 @@ inline AttentionRule rule_outline() {
   return {.name = "tempered", .numbers = 1};
 }
 
-// For CPUs: group_norm in f32 of 4 channels in 2 groups, and both passes of embedding tables of
-// width 8 with the default options and i64 indices.
+// For CPUs, in f32: matmul of odd sizes, group_norm of 4 channels in 2 groups, and both passes of
+// embedding tables of width 8 with the default options and i64 indices.
 //
 // Also for all targets: the kernel "axpy" (x, y, a, block), which sets y += a x in blocks of 64;
 // and the model "small", whose output "y" is relu(x · w) padded to [B, 4, 3], for a jagged input

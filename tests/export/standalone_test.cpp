@@ -52,6 +52,9 @@ void check_cpu_operators() {
     check_problem({}, name, scenario::jagged_sizes({130, 2}, 13));
   }
 
+  const Tensor square = upload({}, DType::f32, {2, 2}, {1, 2, 3, 4});
+  CHECK(download(matmul({}, square, square)) == Values{7, 10, 15, 22});
+
   const Tensor image = upload({}, DType::f32, {2, 1, 1, 4}, {1, 3, 8, 4, 0, 2, 5, 7});
   CHECK(relative_error(download(group_norm({}, image, 2)), {-1, 1, 1, -1, -1, 1, -1, 1}) < 1e-5);
 

@@ -75,6 +75,22 @@ TEST_CASE("an operator's temporaries come from the arena", "[executor]") {
   CHECK(download(outputs.at("y0")).back() == 80'000);
 }
 
+TEST_CASE("so does the schedule of a skewed batch", "[executor]") {
+  Graph graph;
+  const JaggedValue x =
+      graph.jagged_input("x", F32, {graph.dimension("S", 0, 9000), 2}, graph.dimension("B", 1, 4));
+  graph.output("y", call("sll_jagged_softmax",
+                         {{"x", x.values}, {"x_offsets", x.offsets}, {"max_seq_len", 8192}})[0]);
+  Context context(compile(graph, Device::cpu()), {});
+  const NamedTensors inputs{{"x", Tensor::zeros({}, F32, {8195, 2})},
+                            {"x.offsets", offsets_of({}, {1, 2, 8192})}};
+  const NamedTensors outputs = context.allocate_outputs(inputs);
+  const auto allocations = memory_use({}).allocations;
+  context.run_into(outputs, inputs);
+  CHECK(memory_use({}).allocations == allocations);
+  CHECK(download(outputs.at("y")).back() == 1.0 / 8192);
+}
+
 TEST_CASE("tensors that are never live together share the arena", "[executor]") {
   Harness t;
   const Value x = t.input(F32, {t.dimension("B", 1, 100, 3), 64});
