@@ -77,7 +77,7 @@ Object to_python(double value) {
 }
 
 Object to_python(std::string_view value) {
-  return own(PyUnicode_FromStringAndSize(value.data(), std::ssize(value)));
+  return own(PyUnicode_FromStringAndSize(value.data(), static_cast<Py_ssize_t>(value.size())));
 }
 
 } // namespace serra::python

@@ -22,7 +22,7 @@ struct Type {
 
 struct View {
   void* data;
-  DeviceType device_type;
+  DeviceType device_type = DeviceType::cpu;
   std::int32_t device_index;
   std::int32_t rank;
   Type type;

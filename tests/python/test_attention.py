@@ -61,6 +61,21 @@ def test_forms(form, layout):
         assert_near(*pair)
 
 
+@pytest.mark.parametrize("inference", [False, True])
+def test_the_operator_takes_nested_tensors(inference):
+    leaves = inputs()
+    expected = with_offsets(*leaves, causal=True)
+    with torch.inference_mode(inference):
+        q, k, v = as_nested(*(each.clone() for each in leaves))
+        out = torch.ops.serra.jagged_attention(q, k, v, q.offsets(), k.offsets(), causal=True)
+        assert out.values().equal(expected)
+        with pytest.raises(RuntimeError, match="q and q_offsets must have the same lengths"):
+            torch.ops.serra.jagged_attention(q, k, v, k.offsets(), k.offsets())
+    if not inference:
+        gradients = (torch.autograd.grad(each.sum(), leaves) for each in (out.values(), expected))
+        torch.testing.assert_close(*gradients, rtol=0, atol=0)
+
+
 def test_bad_arguments():
     q, k, v = inputs()
     nq, nk, nv = as_nested(q, k, v)

@@ -131,6 +131,7 @@ def test_bad_arguments():
         (lambda: EmbeddingTables(SHAPES, feature_tables=[2]), "a feature uses table 2"),
         (lambda: setattr(tables, "learning_rate", -1), "learning rate"),
         (lambda: tables.to("meta"), "the device must be one of"),
+        (lambda: tables(indices.to("meta"), offsets), "indices is on meta"),
         (lambda: tables(indices, offsets[1:]), "offsets must have"),
         (lambda: tables(indices, offsets[:0]), "offsets must have"),
         (lambda: tables(indices, offsets, batch_sizes=[8]), "2 features, but 1 batch sizes"),

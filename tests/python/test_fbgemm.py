@@ -122,7 +122,13 @@ def test_inference_mode_and_meta_tensors():
             assert as_tuple(shapes)[0].shape == out.shape
 
 
-def test_schemas_are_fbgemms(order):
+def test_every_route_serves_cuda():
+    has = torch._C._dispatch_has_kernel_for_dispatch_key
+    for name in SLL + CONVERSIONS:
+        assert has(f"fbgemm::{name}", "CUDA") or has(f"fbgemm::{name}", "CompositeImplicitAutograd")
+
+
+def test_schemas_are_fbgemms():
     """With FBGEMM imported first, the schemas in its namespace are its own."""
     assert len(SLL) == 14
     for name in SLL:

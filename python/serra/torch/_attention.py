@@ -1,9 +1,14 @@
 """Attention within the segments of jagged data, as values and offsets or as nested tensors."""
 
+import functools
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from serra.errors import ArgumentError
+from serra.torch._library import Function, library
+from serra.torch._operators import schemas
 
 
 def _unpack(name: str, nested: Tensor) -> Tensor:
@@ -16,6 +21,42 @@ def _unpack(name: str, nested: Tensor) -> Tensor:
     if nested.lengths() is not None:
         raise ArgumentError(f"jagged_attention: {name} has gaps between its segments")
     return nested.transpose(1, 2) if nested._ragged_idx == 2 else nested
+
+
+def _check_offsets(name: str, nested: Tensor, offsets: Tensor | None) -> None:
+    if offsets is not None and offsets is not nested.offsets():
+        # This compares without waiting for a GPU.
+        same = (offsets == nested.offsets()).all()
+        torch._assert_async(same, f"jagged_attention: {name} must have the same lengths")
+
+
+def _on_nested(
+    op: Function,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    q_offsets: Tensor | None,
+    k_offsets: Tensor | None,
+    *options: Any,
+) -> Tensor:
+    queries, keys, values = _unpack("q", q), _unpack("k", k), _unpack("v", v)
+    _check_offsets("q and q_offsets", queries, q_offsets)
+    _check_offsets("k and k_offsets", keys, k_offsets)
+    _check_offsets("k and v", keys, values.offsets())
+    arrays = queries.values(), keys.values(), values.values(), queries.offsets(), keys.offsets()
+    out = torch.nested.nested_tensor_from_jagged(
+        op(*arrays, *options),
+        queries.offsets(),
+        min_seqlen=queries._maybe_min_seqlen,
+        max_seqlen=queries._maybe_max_seqlen,
+    )
+    return out.transpose(1, 2) if q._ragged_idx == 2 else out
+
+
+for _name in schemas():
+    if _name.startswith("jagged_") and _name.endswith("_attention"):
+        _kernel = functools.partial(_on_nested, getattr(torch.ops.serra, _name))
+        library.impl(_name, _kernel, "CompositeImplicitAutogradNestedTensor")
 
 
 def jagged_attention(
@@ -49,35 +90,19 @@ def jagged_attention(
     longest: about the longest length, with which a GPU starts long segments first.
     max_length: cuts each segment to this many rows.
     """
-    nested = None
+    if alibi_slopes is not None and hstu_length is not None:
+        raise ArgumentError("jagged_attention: give alibi_slopes or hstu_length, not both")
+    op = torch.ops.serra.jagged_attention
+    options: tuple[Any, ...] = causal, scale, window, allow_tf32, longest, max_length
+    if alibi_slopes is not None:
+        op, options = torch.ops.serra.jagged_alibi_attention, (alibi_slopes.float(), *options)
+    elif hstu_length is not None:
+        op, options = torch.ops.serra.jagged_hstu_attention, (hstu_length, *options)
+
     if q.is_nested or k.is_nested or v.is_nested:
         if q_offsets is not None or k_offsets is not None:
             raise ArgumentError("jagged_attention: nested tensors bring their own offsets")
-        nested, keys, values = _unpack("q", q), _unpack("k", k), _unpack("v", v)
-        if keys.size(1) != values.size(1):
-            # Their offsets are different tensors, which a GPU compares without a wait.
-            same = (keys.offsets() == values.offsets()).all()
-            torch._assert_async(same, "jagged_attention: k and v must have the same lengths")
-        heads_first = q._ragged_idx == 2
-        q, k, v = nested.values(), keys.values(), values.values()
-        q_offsets, k_offsets = nested.offsets(), keys.offsets()
-    elif q_offsets is None:
+        return _on_nested(op, q, k, v, None, None, *options)
+    if q_offsets is None:
         raise ArgumentError("jagged_attention: q_offsets is needed unless the tensors are nested")
-
-    arrays = q, k, v, q_offsets, q_offsets if k_offsets is None else k_offsets
-    options = causal, scale, window, allow_tf32, longest, max_length
-    if alibi_slopes is not None and hstu_length is not None:
-        raise ArgumentError("jagged_attention: give alibi_slopes or hstu_length, not both")
-    if alibi_slopes is not None:
-        out = torch.ops.serra.jagged_alibi_attention(*arrays, alibi_slopes.float(), *options)
-    elif hstu_length is not None:
-        out = torch.ops.serra.jagged_hstu_attention(*arrays, hstu_length, *options)
-    else:
-        out = torch.ops.serra.jagged_attention(*arrays, *options)
-
-    if nested is None:
-        return out
-    out = torch.nested.nested_tensor_from_jagged(
-        out, q_offsets, min_seqlen=nested._maybe_min_seqlen, max_seqlen=nested._maybe_max_seqlen
-    )
-    return out.transpose(1, 2) if heads_first else out
+    return op(q, k, v, q_offsets, q_offsets if k_offsets is None else k_offsets, *options)

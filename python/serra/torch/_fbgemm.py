@@ -124,6 +124,9 @@ def _route_conversion(library: torch.library.Library, schema: str, route: Functi
         for key in (*_KEYS, _COMPOSITE)
         if has(key)
     }
+    if _COMPOSITE not in originals:
+        # FBGEMM may have been built for the CPU alone.
+        originals.setdefault("CUDA", None)
     for key, original in originals.items():
         library.impl(name, functools.partial(_or_else, route, original), key, with_keyset=True)
 

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from serra import _core
+from serra.errors import ArgumentError
 
 if not hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):
     raise ImportError(
@@ -37,6 +38,14 @@ def define(schema: str, run: Function, fake: Function, *tags: torch.Tag) -> torc
         library.impl(name, run, device)
     torch.library.register_fake(f"serra::{name}", fake, lib=library)
     return getattr(torch.ops.serra, name).default
+
+
+def check_one_device(name: str, arguments: dict[str, Any]) -> None:
+    """For fake passes, to which one meta tensor among real ones is enough to send a call."""
+    first, device = next((key, value.device) for key, value in arguments.items())
+    for key, value in arguments.items():
+        if isinstance(value, torch.Tensor) and value.device != device:
+            raise ArgumentError(f"{name}: {key} is on {value.device}, but {first} is on {device}")
 
 
 def refuse_second_derivative(name: str) -> None:

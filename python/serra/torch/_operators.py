@@ -14,8 +14,14 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from serra import _core
-from serra.errors import ArgumentError
-from serra.torch._library import DTYPE_NAMES, DTYPES, define, library, refuse_second_derivative
+from serra.torch._library import (
+    DTYPE_NAMES,
+    DTYPES,
+    check_one_device,
+    define,
+    library,
+    refuse_second_derivative,
+)
 from serra.torch._traits import TRAITS
 
 Values = tuple[Any, ...]
@@ -129,12 +135,7 @@ class _Operator:
 
     def fake(self, values: Values) -> list[Tensor]:
         named = dict(zip(self.names, self.complete(values), strict=True))
-        device = values[0].device
-        for name, value in named.items():
-            if isinstance(value, Tensor) and value.device != device:
-                raise ArgumentError(
-                    f"{self.name}: {name} is on {value.device}, but {self.names[0]} is on {device}"
-                )
+        check_one_device(self.name, named)
         # Checking examples adds no guard. What has none is checked when the operator runs.
         sizes = [size for value in values for size in getattr(value, "shape", [value])]
         if all(size.node.has_hint() for size in sizes if isinstance(size, torch.SymInt)):

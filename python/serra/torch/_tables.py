@@ -10,7 +10,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from serra import _core
-from serra.torch._library import define, library, refuse_second_derivative
+from serra.torch._library import check_one_device, define, library, refuse_second_derivative
 from serra.torch._replicas import Bags, JoinedBatch
 
 _handles = itertools.count()
@@ -99,6 +99,8 @@ def _empty_lookup(
     trains: bool,
 ) -> list[Tensor]:
     """The output, and then copies of the indices and offsets if they are to be repaired."""
+    tensors = {"the module": anchor, "indices": indices, "offsets": offsets, "weights": weights}
+    check_one_device("EmbeddingTables", tensors)
     copied = [indices, offsets] if repairs else []
     copies = [each.clone(memory_format=torch.contiguous_format) for each in copied]
     return [anchor.new_empty(shape, dtype=dtype), *copies]
