@@ -2,6 +2,7 @@ serra_add_test(cache SOURCES cache_limit_test.cpp disk_cache_test.cpp hash_test.
 serra_add_test(nvrtc DEVICES SOURCES assemble_test.cpp)
 serra_add_test(jit DEVICES SOURCES caching_test.cpp kernel_test.cpp text_test.cpp
   LIBRARIES nlohmann_json::nlohmann_json)
+serra_add_test(threads DEVICES SOURCES threads_test.cpp)
 serra_add_test(autotune DEVICES SOURCES autotune_test.cpp)
 add_executable(serra-jit-probe probe.cpp)
 serra_configure(serra-jit-probe)
