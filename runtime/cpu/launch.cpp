@@ -1,13 +1,10 @@
 #include "runtime/cpu/launch.h"
 
+#include "runtime/cpu/hand_off.h"
 #include "runtime/lib/fail.h"
 #include "runtime/lib/fork.h"
 #include "serra/runtime/cpu_team.h"
 #include "serra/runtime/device.h"
-
-#include <oneapi/tbb/info.h>
-#include <oneapi/tbb/task_arena.h>
-#include <oneapi/tbb/task_group.h>
 
 #include <algorithm>
 #include <atomic>
@@ -185,15 +182,18 @@ void cpu::launch(Entry entry, const std::uint64_t* arguments, std::array<std::in
     return run_on(team, available, take_part);
 
   has_workers = true;
-  arena_of(available).execute([&] {
+  const auto share_out = [&](const auto& task) {
     // Isolation keeps this thread from starting on another caller's launch while it waits.
     tbb::this_task_arena::isolate([&] {
       tbb::task_group group;
       for (int helper = 1; helper < threads; ++helper)
-        group.run(take_part);
-      group.run_and_wait(take_part);
+        group.run(task);
+      group.run_and_wait(task);
     });
-  });
+  };
+  // An arena that is full has one of its own threads do this.
+  hand_off([&] { hand_off(take_part, share_out); },
+           [&](const auto& task) { arena_of(available).execute(task); });
 }
 
 } // namespace serra
