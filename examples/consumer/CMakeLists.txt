@@ -13,10 +13,12 @@ else()
   find_package(Serra 0.1 REQUIRED)
 endif()
 
-# Defines a kernel, runs it, and exports it.
-add_executable(develop develop.cpp)
-target_link_libraries(develop PRIVATE serra::serra)
+add_executable(run run.cpp)
+target_link_libraries(run PRIVATE serra::serra)
 
-# Runs the export, with no compiler in the process.
+add_executable(save save.cpp)
+target_link_libraries(save PRIVATE serra::serra)
+
+# This one has no compiler in its process.
 add_executable(serve serve.cpp)
 target_link_libraries(serve PRIVATE serra::runtime)

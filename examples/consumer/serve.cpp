@@ -1,8 +1,8 @@
-// Runs the kernel that develop.cpp exported, on other lengths. It links only the runtime.
+// Runs the kernel that save.cpp exported. It links only the runtime.
 //
-//     serve EXPORT [DEVICE]
+//     serve [EXPORT [DEVICE]]
 
-#include <serra/serra.h>
+#include <serra/jit/export.h>
 
 #include <cstdio>
 

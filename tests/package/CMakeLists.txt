@@ -13,9 +13,8 @@ target_compile_definitions(serra-test-package PRIVATE
   "SERRA_COMPILERS={\"${SERRA_GXX}\", \"${CMAKE_CXX_COMPILER}\"}")
 
 # Not tests of their own, but here they are linted with the rest.
-foreach(program develop serve)
-  add_library(serra_consumer_${program} OBJECT
-    ${PROJECT_SOURCE_DIR}/examples/consumer/${program}.cpp)
-  serra_configure(serra_consumer_${program})
-  target_link_libraries(serra_consumer_${program} PRIVATE serra)
-endforeach()
+file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/examples/consumer/*.cpp)
+add_library(serra_consumer OBJECT ${sources})
+serra_configure(serra_consumer)
+target_compile_options(serra_consumer PRIVATE -O0)
+target_link_libraries(serra_consumer PRIVATE serra)

@@ -54,9 +54,10 @@ TEST_CASE("a project builds against the package, and runs a kernel of its own") 
 
   // As on a machine with no CUDA.
   const ScopedVariable no_nvrtc("SERRA_NO_NVRTC", "1");
+  run({here / "save", here / "pool.serra"});
   for (const char* device : {"cpu", "sim:sm_80", "sim:sm_90a"}) {
     CAPTURE(device);
-    CHECK(run({here / "develop", here / "pool.serra", device}) == "4 6 5 6 \n");
+    CHECK(run({here / "run", device}) == "4 6 5 6 \n");
     CHECK(run({here / "serve", here / "pool.serra", device}) == "30 30 0 0 20 20 \n");
   }
 }
