@@ -42,7 +42,7 @@ std::vector<NotedLaunch::Argument> NotedLaunch::own(std::span<const LaunchArgume
   return result;
 }
 
-std::vector<LaunchArgument> NotedLaunch::borrow() const {
+std::vector<LaunchArgument> NotedLaunch::borrow(std::span<const Argument> arguments) {
   std::vector<LaunchArgument> result;
   result.reserve(arguments.size());
   for (const Argument& argument : arguments)

@@ -19,7 +19,8 @@ struct SERRA_TEST_API NotedLaunch {
   using Argument = std::variant<Literal, Tensor, JaggedTensor, std::vector<Tensor>>;
 
   static std::vector<Argument> own(std::span<const LaunchArgument> arguments);
-  std::vector<LaunchArgument> borrow() const;
+  static std::vector<LaunchArgument> borrow(std::span<const Argument> arguments);
+  std::vector<LaunchArgument> borrow() const { return borrow(arguments); }
   void replay(const Stream& stream) const { kernel.launch_with(stream, grid, options, borrow()); }
   /// Calls `visit(tensor, is_pointer)` for each, values before their offsets.
   void for_each_tensor(const std::function<void(Tensor&, bool)>& visit);
@@ -40,7 +41,7 @@ class Recorder;
 /// What a thread does with its launches.
 struct LaunchState {
   bool precompiling = false;
-  /// If set, what is precompiled goes into an export, and not to a device.
+  /// If set, what is precompiled goes here, and not to a device.
   Recorder* recorder = nullptr;
   /// If set, they go here. They must be for `noted_stream`.
   std::vector<NotedLaunch>* noted = nullptr;

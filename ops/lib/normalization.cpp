@@ -5,6 +5,7 @@
 #include "ops/lib/kernels/group_norm.h"
 #include "ops/lib/operators.h"
 #include "serra/dsl/math.h"
+#include "serra/jit/control.h"
 
 #include <algorithm>
 #include <bit>
@@ -70,8 +71,10 @@ Tensor ops::group_norm(Call& call, const Tensor& x, i64 groups, const GroupNormO
   const GroupNormTiles tiles = group_norm_tiles(device, channels, groups);
   const i64 strips = ceil_div(groups, tiles.groups);
   const int chunks = group_norm_chunks(device, samples * strips, x.size(1) * x.size(2), tiles);
-  const Tensor partials = call.new_output(
-      DType::f32, {chunks > 1 ? samples * group_norm_moments * groups * chunks : 0});
+  // A later call may have fewer samples or more threads, and so more chunks.
+  const int room = is_precompiling() ? max_group_norm_chunks : chunks > 1 ? chunks : 0;
+  const Tensor partials =
+      call.new_output(DType::f32, {samples * group_norm_moments * groups * room});
   Tensor from = x, to = out;
   join_pixels(from, to);
   auto launch = [&](GroupNormPhase phase) {

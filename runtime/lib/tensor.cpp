@@ -123,8 +123,16 @@ Tensor Tensor::as_strided(const Dims& shape, const Dims& strides, std::int64_t o
   result.numel_ = element_count(shape, dtype_);
   result.shape_ = shape;
   result.strides_ = strides;
-  if (is_placeholder() || span == 0)
+  if (span == 0)
     return result;
+  if (is_placeholder()) {
+    // Kernels are specialised on this much of an address.
+    constexpr std::uintptr_t alignment = 16;
+    const std::uintptr_t moved = static_cast<std::uintptr_t>(offset) * size_of(dtype_);
+    result.data_ =
+        reinterpret_cast<void*>((reinterpret_cast<std::uintptr_t>(data_) + moved) % alignment);
+    return result;
+  }
 
   char* base = static_cast<char*>(buffer_.data());
   std::int64_t start = 0;

@@ -133,6 +133,64 @@ TEST_CASE("an operator compiles nothing that a loaded export has") {
   CHECK(jit_statistics().traced == traced);
 }
 
+TEST_CASE("an operator compiles rather than run code for a lesser CPU") {
+  if (Exporter best({"cpu"}); reloaded(best).targets()[0] == "x86-64-v2")
+    return;
+  const Tensor a = random_tensor({}, DType::f32, {3, 3}, 1);
+  export_of({"x86-64-v2"}, [&](const Stream& cpu) { matmul(cpu, a, a); });
+  const i64 traced = jit_statistics().traced;
+  matmul({}, a, a);
+  CHECK(jit_statistics().traced == traced + 1);
+}
+
+TEST_CASE("a slice of a placeholder exports what the same slice of a tensor needs") {
+  const Tensor part = Tensor::placeholder({}, DType::f32, {9}).slice(0, 1, 9);
+  const Export file =
+      export_of({"cpu"}, [&](const Stream& cpu) { adding(1).launch(cpu, 1, part, part, 8); });
+  const Tensor x = upload({}, DType::f32, iota(9)).slice(0, 1, 9);
+  file.kernel("add").launch({}, 1, x, x, 8);
+  CHECK(download(x) == iota(8, 2));
+}
+
+TEST_CASE("exporting cached tables takes an empty batch, and writes no checkpoint") {
+  const TemporaryDirectory folder;
+  const Export file = export_of({"cpu"}, [&](const Stream& cpu) {
+    const EmbeddingTables tables(
+        cpu, {{4, 2}}, {.bounds = BoundsMode::none, .location = TableLocation::managed_caching});
+    tables.prefetch(cpu, {Tensor::placeholder({}, DType::i64, {0}), offsets_of({}, {})});
+    tables.save(cpu, folder.path() / "tables.safetensors");
+  });
+  CHECK(folder.files().empty());
+  for (const char* name : {"embedding_fill_cache", "embedding_flush_cache"})
+    CHECK(std::ranges::count(file.entries(), name, &Export::Entry::name) == 1);
+}
+
+TEST_CASE("an exported model has its operators' kernels for every mix of its dimensions") {
+  graph::Graph graph;
+  const graph::Size depth = 16 * graph.dimension("K", 1, 2),
+                    width = 16 * graph.dimension("N", 1, 2);
+  const graph::JaggedValue x = graph.jagged_input("x", DType::f16, {3, depth}, 1);
+  graph.output("z", graph::call("sll_jagged_dense_bmm",
+                                {{"x", x.values},
+                                 {"y", graph.input("y", DType::f16, {1, depth, width})},
+                                 {"x_offsets", x.offsets},
+                                 {"N", 3},
+                                 {"allow_tf32", false}})[0]);
+  Exporter exporter({"cpu"});
+  add_model(exporter, "m", graph);
+  const std::vector<Export::Entry> entries = reloaded(exporter).entries();
+  REQUIRE(entries.at(0).name == "jagged_dense_bmm");
+  CHECK(entries[0].variants == 4);
+}
+
+TEST_CASE("a model that needs a kernel for each value of a dimension is refused") {
+  graph::Graph graph;
+  const graph::Value x = graph.input("x", DType::f32, {1, 1, 1, graph.dimension("C", 1, 4096)});
+  graph.output("y", graph::call("group_norm", {{"x", x}, {"num_groups", 1}})[0]);
+  Exporter exporter({"cpu"});
+  CHECK_THROWS_WITH(add_model(exporter, "m", graph), says("too many values of the dimension C"));
+}
+
 TEST_CASE("an export carries a tuner's choice, and its default for other sizes") {
   const Kernel add = adding(1);
   const Stream sim = Device::sim(0);
@@ -171,6 +229,9 @@ TEST_CASE("an exporter refuses what it could not give back") {
   };
   add(adding(1));
   CHECK_THROWS_WITH(add(adding(2)), says("two different ones are called 'add'"));
+  CHECK_THROWS_WITH(
+      exporter.add([](const Stream& to) { adding(2).launch(to, 1, any_floats, any_floats, 32); }),
+      says("two different ones are called 'add'"));
   CHECK_THROWS_WITH(add(adding(1, "\xff")), says("must be UTF-8"));
   CHECK_THROWS_WITH(
       exporter.add([](const Stream&) { adding(1).launch({}, 1, any_floats, any_floats, 16); }),

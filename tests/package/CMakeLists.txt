@@ -7,6 +7,7 @@ add_dependencies(serra-test-package serra-cli serra-opt serra-runtime)
 find_program(SERRA_GXX g++ REQUIRED)
 target_compile_definitions(serra-test-package PRIVATE
   "SERRA_BUILD=\"${PROJECT_BINARY_DIR}\""
+  "SERRA_SOURCE=\"${PROJECT_SOURCE_DIR}\""
   "SERRA_CMAKE=\"${CMAKE_COMMAND}\""
   "SERRA_CPACK=\"${CMAKE_CPACK_COMMAND}\""
   "SERRA_NM=\"${CMAKE_NM}\""

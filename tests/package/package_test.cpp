@@ -62,6 +62,17 @@ TEST_CASE("a project builds against the package, and runs a kernel of its own") 
   }
 }
 
+TEST_CASE("a project can take Serra's sources into its own build") {
+  // A whole build would take longer than all other tests, so this only plans one, and starts it.
+  const TemporaryDirectory build;
+  run({SERRA_CMAKE, "-S", SERRA_SOURCE "/examples/consumer", "-B", build.path(), "-GNinja",
+       "-DSERRA_GIT_URL=unused", "-DFETCHCONTENT_SOURCE_DIR_SERRA=" SERRA_SOURCE});
+  const std::string plan = read_file(build.path() / "build.ninja");
+  CHECK_THAT(plan, says("libserra-runtime.so") && says("-O2 -DNDEBUG"));
+  CHECK_THAT(plan, !says("serra-test-") && !says("serra-cli") && !says("-Werror"));
+  run({SERRA_CMAKE, "--build", build.path(), "--target", "CMakeFiles/run.dir/run.cpp.o"});
+}
+
 TEST_CASE("the package needs nothing of the checkout, LLVM or CUDA") {
   for (const fs::path& file : fs::directory_iterator(prefix() / "lib/cmake/Serra"))
     for (const char* word : {SERRA_BUILD, "LLVM", "MLIR", "cuda", "TBB"})

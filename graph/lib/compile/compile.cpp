@@ -74,19 +74,24 @@ Graph optimize(const Graph& graph, Device device, const CompileOptions& options)
       std::make_shared<detail::Module>(module.session, run_pipeline(module, device, options)));
 }
 
-Model compile(const Graph& graph, Device device, const NamedTensors& weights,
-              const CompileOptions& options) {
+Plan make_plan(const Graph& graph, Device device, const NamedTensors& weights,
+               const CompileOptions& options, Coverage coverage) {
   const detail::Module& module = *detail::Access::module(graph);
   const std::scoped_lock lock(module.session->mutex);
   auto* dialect = module.session->context.getLoadedDialect<ir::GraphDialect>();
   dialect->takeRewrites();
   const mlir::OwningOpRef<ir::ModelOp> model = run_pipeline(module, device, options);
-  auto plan = std::make_shared<Plan>(lower(*model, device, weights, options.strategy));
-  for (const ExecutionItem& item : plan->report.items)
+  Plan plan = lower(*model, device, weights, options.strategy, coverage);
+  for (const ExecutionItem& item : plan.report.items)
     if (options.require_tuned && !item.tuned)
       fail<CompileError>("{} has no tuning record for {}", item.op, item.key);
-  plan->report.rewrites = dialect->takeRewrites();
-  return Model(std::move(plan));
+  plan.report.rewrites = dialect->takeRewrites();
+  return plan;
+}
+
+Model compile(const Graph& graph, Device device, const NamedTensors& weights,
+              const CompileOptions& options) {
+  return Model(std::make_shared<Plan>(make_plan(graph, device, weights, options, Coverage::usual)));
 }
 
 int opt_main(int argc, char** argv) {

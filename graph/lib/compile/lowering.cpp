@@ -267,9 +267,10 @@ llvm::DenseMap<IrValue, Tensor> precompute(ir::ModelOp model, const NamedTensors
 
 } // namespace
 
-Plan lower(ir::ModelOp model, Device device, const NamedTensors& weights, Strategy strategy) {
+Plan lower(ir::ModelOp model, Device device, const NamedTensors& weights, Strategy strategy,
+           Coverage coverage) {
   model.walk([&](ir::ConstantOp constant) { weight_of(constant, weights); });
-  PlanBuilder plan(device, model.getDimensions(), strategy);
+  PlanBuilder plan(device, model.getDimensions(), strategy, coverage);
   std::vector<Operation*> ops;
   Outputs outputs;
   std::vector<Typed> inputs;

@@ -2,12 +2,17 @@
 #pragma once
 
 #include "graph/lib/compile/module.h"
-#include "graph/lib/plan/plan.h"
+#include "graph/lib/run/telling_runs.h"
 #include "serra/graph/compile.h"
 
 namespace serra::graph {
 
 /// Runs what is marked to be precomputed, and readies every kernel.
-Plan lower(ir::ModelOp model, Device device, const NamedTensors& weights, Strategy strategy);
+Plan lower(ir::ModelOp model, Device device, const NamedTensors& weights, Strategy strategy,
+           Coverage coverage);
+
+/// Optimises the graph first, as `compile` does.
+Plan make_plan(const Graph& graph, Device device, const NamedTensors& weights,
+               const CompileOptions& options, Coverage coverage);
 
 } // namespace serra::graph

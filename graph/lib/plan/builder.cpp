@@ -25,8 +25,9 @@ bool same_place(const Array& a, const Array& b) {
 } // namespace
 
 PlanBuilder::PlanBuilder(Device device, std::vector<Dimension> dimensions,
-                         std::optional<Strategy> strategy)
-    : plan_{device, std::move(dimensions)}, strategy_(strategy), writer_(plan_) {}
+                         std::optional<Strategy> strategy, Coverage coverage)
+    : plan_{device, std::move(dimensions)}, strategy_(strategy), coverage_(coverage),
+      writer_(plan_) {}
 
 bool PlanBuilder::find_source(std::span<const Typed> inputs) {
   const std::vector names{plan_.dimensions.at(plan_.sources.size()).name};
@@ -139,7 +140,7 @@ void PlanBuilder::add(OperatorCall call) {
   const std::vector<Array> homes = call.outputs;
   i64 workspace = 0;
   try {
-    workspace = ready(plan_, call);
+    workspace = ready(plan_, call, coverage_);
   } catch (const ArgumentError&) {
     for (auto& [name, array] : call.tensors)
       if (!array.layout.is_contiguous()) {
@@ -150,7 +151,7 @@ void PlanBuilder::add(OperatorCall call) {
       if (!array.layout.is_contiguous())
         array = add_temporary(type_of(array));
     try {
-      workspace = ready(plan_, call);
+      workspace = ready(plan_, call, coverage_);
     } catch (const ArgumentError& error) {
       fail<CompileError>("{}: {}", label_, error.what());
     }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "graph/lib/kernels/tasks.h"
+#include "graph/lib/run/telling_runs.h"
 #include "serra/graph/compile.h"
 
 namespace serra::graph {
@@ -9,7 +10,8 @@ namespace serra::graph {
 class PlanBuilder {
 public:
   /// With no strategy, nothing is profiled.
-  PlanBuilder(Device device, std::vector<Dimension> dimensions, std::optional<Strategy> strategy);
+  PlanBuilder(Device device, std::vector<Dimension> dimensions, std::optional<Strategy> strategy,
+              Coverage coverage = Coverage::usual);
   PlanBuilder(const PlanBuilder&) = delete;
   PlanBuilder& operator=(const PlanBuilder&) = delete;
 
@@ -48,6 +50,7 @@ private:
 
   Plan plan_;
   std::optional<Strategy> strategy_;
+  Coverage coverage_;
   KernelWriter writer_;
   std::string label_;
 };

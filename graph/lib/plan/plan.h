@@ -113,8 +113,6 @@ struct Source {
 };
 
 struct Plan {
-  static const Plan& of(const Model& model) { return *model.plan_; }
-
   Device device;
   std::vector<Dimension> dimensions;
   /// One for each dimension.

@@ -2,11 +2,11 @@
 
 #include "graph/lib/run/executor.h"
 #include "ops/lib/workspace.h"
+#include "runtime/lib/fail.h"
 #include "serra/jit/control.h"
 
 #include <algorithm>
 #include <atomic>
-#include <bit>
 #include <future>
 #include <set>
 
@@ -28,22 +28,6 @@ void ready_one(Device device, const Launch& launch) {
   std::vector<LaunchArgument> arguments(pointers.begin(), pointers.end());
   arguments.insert(arguments.end(), launch.dimensions.size(), 0);
   launch.kernel.precompile_with(device, launch.options, arguments);
-}
-
-/// An operator specialises on residues of sizes, and on the powers of two that cover them.
-std::set<i64> telling_values(const Dimension& dimension) {
-  constexpr i64 residues = 16;
-  std::set<i64> values;
-  auto add_from = [&](i64 first) {
-    for (i64 value = first; value <= first + residues; ++value)
-      values.insert(std::clamp(value, dimension.min, dimension.max));
-  };
-  add_from(dimension.min);
-  for (i64 power = residues; power <= dimension.max / 2; power *= 2)
-    add_from(power);
-  add_from(static_cast<i64>(std::bit_floor(static_cast<std::uint64_t>(dimension.max))));
-  add_from(dimension.max - residues);
-  return values;
 }
 
 } // namespace
@@ -73,49 +57,29 @@ void ready_launches(const Plan& plan, int threads) {
     ready_one(device, *launch);
 }
 
-i64 ready(const Plan& plan, const OperatorCall& call) {
+i64 ready(const Plan& plan, const OperatorCall& call, Coverage coverage) {
+  const auto attempt = [&](const Ranges& run) {
+    invoke(call, plan.device, run,
+           [&](const Array& array) { return stand_in(plan.device, array.dtype); });
+  };
   i64 bytes = 0;
-  auto ready_at = [&](const Ranges& run) {
+  for (const Ranges& run : telling_runs(plan.dimensions, call, coverage, attempt)) {
     const ops::Workspace workspace;
-    auto base = [&](const Array& array) { return stand_in(plan.device, array.dtype); };
-    precompile([&] { invoke(call, plan.device, run, base); });
+    precompile([&] { attempt(run); });
     bytes = std::max(bytes, workspace.requested());
-  };
-  const Ranges largest(plan.dimensions);
-  auto with = [&](std::span<const int> positions, i64 value) {
-    Ranges run = largest;
-    for (int position = 0; position < std::ssize(plan.dimensions); ++position) {
-      Interval& range = run[position];
-      range.low = range.high = std::ranges::count(positions, position) > 0
-                                   ? std::clamp(value, range.low, range.high)
-                                   : range.high;
-    }
-    return run;
-  };
-  ready_at(with({}, 0));
-
-  std::vector<std::string> names;
-  for (const auto& [name, array] : call.tensors)
-    collect_names(array.layout, names);
-  for (const Array& array : call.outputs)
-    collect_names(array.layout, names);
-  std::vector<int> all(names.size());
-  std::ranges::transform(names, all.begin(), [&](auto& name) { return *largest.find(name); });
-  for (const int position : all)
-    for (const i64 value : telling_values(plan.dimensions[position]))
-      for (const Ranges& run : {with({&position, 1}, value), with(all, value)})
-        try {
-          ready_at(run);
-        } catch (const ArgumentError&) { // NOLINT(bugprone-empty-catch): a run would say the same.
-        }
+  }
   return bytes;
 }
 
-void ready_again(const Plan& plan) {
+void ready_again(const Plan& plan, Coverage coverage) {
   ready_launches(plan, 1);
   for (const Step& step : plan.steps)
-    if (step.call)
-      ready(plan, *step.call);
+    try {
+      if (step.call)
+        ready(plan, *step.call, coverage);
+    } catch (const ArgumentError& error) {
+      fail("{}: {}", step.label, error.what());
+    }
 }
 
 } // namespace serra::graph

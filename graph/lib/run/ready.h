@@ -1,7 +1,7 @@
 // Readies the kernels that a plan's runs can need, so that no run compiles or loads one.
 #pragma once
 
-#include "graph/lib/plan/plan.h"
+#include "graph/lib/run/telling_runs.h"
 
 namespace serra::graph {
 
@@ -10,9 +10,9 @@ void ready_launches(const Plan& plan, int threads);
 
 /// Gives the most bytes of temporaries that the operator asks for. Throws ArgumentError if it
 /// refuses its arguments at their largest sizes.
-i64 ready(const Plan& plan, const OperatorCall& call);
+i64 ready(const Plan& plan, const OperatorCall& call, Coverage coverage = Coverage::usual);
 
 /// Both, for a finished plan and on this thread alone.
-void ready_again(const Plan& plan);
+void ready_again(const Plan& plan, Coverage coverage = Coverage::usual);
 
 } // namespace serra::graph

@@ -197,7 +197,7 @@ private:
   std::optional<TileConfig> look_up(const Situation& situation, TunedLauncher launcher) {
     const std::vector<TileConfig> candidates = candidates_for(situation);
     const auto found =
-        jit::exported_choice(situation.describe(name_), situation.device, candidates);
+        jit::exported_choice(situation.describe(name_), situation.device, has_compiler, candidates);
     if constexpr (has_compiler)
       return found ? found : record(situation, launcher, candidates).load();
     else

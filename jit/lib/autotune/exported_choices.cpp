@@ -28,7 +28,7 @@ std::uint32_t exported_choice_count() {
   return count;
 }
 
-std::optional<TileConfig> exported_choice(const std::string& subject, Device device,
+std::optional<TileConfig> exported_choice(const std::string& subject, Device device, bool exact,
                                           std::span<const TileConfig> candidates) {
   const std::scoped_lock lock(mutex);
   const auto found = choices().find(subject);
@@ -36,7 +36,8 @@ std::optional<TileConfig> exported_choice(const std::string& subject, Device dev
   if (found != choices().end())
     for (const auto& [target, choice] : found->second)
       for (const TileConfig& candidate : candidates)
-        if (to_string(candidate) == choice && target->runs_on(device))
+        if (to_string(candidate) == choice &&
+            (exact ? target->suits(device) : target->runs_on(device)))
           best = candidate;
   return best;
 }

@@ -13,7 +13,8 @@ void add_exported_choice(const ExportTarget& target, const std::string& subject,
 /// Rises with each new choice.
 std::uint32_t exported_choice_count();
 
-std::optional<TileConfig> exported_choice(const std::string& subject, Device device,
+/// With `exact`, not one that was made for a lesser CPU.
+std::optional<TileConfig> exported_choice(const std::string& subject, Device device, bool exact,
                                           std::span<const TileConfig> candidates);
 
 } // namespace serra::jit

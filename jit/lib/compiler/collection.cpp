@@ -3,9 +3,7 @@
 #include "jit/lib/compiler/traced_source.h"
 #include "jit/lib/export/recorder.h"
 #include "jit/lib/library_kernel.h"
-#include "jit/lib/noted_launch.h"
 #include "jit/lib/parameter_table.h"
-#include "serra/jit/control.h"
 
 #include <set>
 
@@ -14,15 +12,18 @@ namespace jit {
 
 using Owner = ExportedKernel::Owner;
 
-/// While it lives, it is this thread's recorder.
+namespace {
+
+[[noreturn]] void refuse_namesake(const std::string& name) {
+  fail("an export finds kernels by name, and two different ones are called '{}'", name);
+}
+
+} // namespace
+
 class Collection::Recording final : public Recorder {
 public:
   Recording(Collection& collection, const ExportTarget& target, Owner owner)
-      : collection_(collection), target_(target), device_(target.stand_in()), owner_(owner),
-        outer_(std::exchange(launch_state().recorder, this)) {}
-  Recording(const Recording&) = delete;
-  Recording& operator=(const Recording&) = delete;
-  ~Recording() { launch_state().recorder = outer_; }
+      : collection_(collection), target_(target), device_(target.stand_in()), owner_(owner) {}
 
   void add_variant(const Kernel& kernel, Device device, const Binding& binding,
                    const LaunchOptions& options,
@@ -40,14 +41,26 @@ public:
       precompile_table_writer(device);
     ExportedVariant variant = source.compile(state.signature, options, arguments, target_);
     variant.key = key;
-    add(collection_.contents.kernels[collection_.position_of(kernel, owner_)], std::move(variant));
+    const int position = collection_.position_of(kernel, owner_);
+    ExportedKernel& exported = collection_.contents.kernels[position];
+    const auto [witness, is_first] = collection_.witnesses_.try_emplace(
+        position, Witness{&state, options, NotedLaunch::own(arguments)});
+    // Other arguments would hide that two kernels of one name differ.
+    if (const Witness& first = witness->second; !is_first && first.kernel != &state)
+      check_same(exported, *exported.variants.front(),
+                 source.compile(state.signature, first.options,
+                                NotedLaunch::borrow(first.arguments),
+                                *exported.variants.front()->target));
+    add(exported, std::move(variant));
     done_.emplace(&state, key);
   }
 
   void add_choice(const std::string& subject, const TileConfig& choice) override {
     std::vector<ExportedChoice>& choices = collection_.contents.choices;
     const ExportedChoice added{&target_, subject, to_string(choice)};
-    if (std::ranges::count(choices, added) == 0)
+    // A choice that was made on a stand-in of another architecture says little of the target.
+    if (target_.capability == device_.compute_capability() &&
+        std::ranges::count(choices, added) == 0)
       choices.push_back(added);
   }
 
@@ -58,24 +71,26 @@ private:
     });
     if (known == kernel.variants.end())
       kernel.variants.push_back(std::make_shared<ExportedVariant>(std::move(variant)));
-    else if ((*known)->image != variant.image ||
-             (*known)->code.assembly->ptx != variant.code.assembly->ptx)
-      fail("an export finds kernels by name, and two different ones are called '{}'",
-           kernel.signature.name);
+    else
+      check_same(kernel, **known, variant);
+  }
+
+  static void check_same(const ExportedKernel& kernel, const ExportedVariant& a,
+                         const ExportedVariant& b) {
+    if (a.image != b.image || a.code.assembly->ptx != b.code.assembly->ptx)
+      refuse_namesake(kernel.signature.name);
   }
 
   Collection& collection_;
   const ExportTarget& target_;
   Device device_;
   Owner owner_;
-  Recorder* outer_;
   std::set<std::pair<const KernelState*, std::vector<std::uint64_t>>> done_;
 };
 
 void Collection::record(const ExportTarget& target, Owner owner,
                         const std::function<void()>& work) {
-  const Recording recording(*this, target, owner);
-  precompile(work);
+  Recording(*this, target, owner).record(work);
 }
 
 int Collection::position_of(const Kernel& kernel, Owner owner) {
@@ -92,7 +107,7 @@ int Collection::position_of(const Kernel& kernel, Owner owner) {
   if (place == kernels.end())
     place = kernels.insert(place, {owner, state.signature});
   else if (!same_parameters(place->signature.parameters, state.signature.parameters))
-    fail("an export finds kernels by name, and two different ones are called '{}'", kernel.name());
+    refuse_namesake(kernel.name());
   seen_.push_back(kernel);
   return positions_[&state] = static_cast<int>(place - kernels.begin());
 }

@@ -3,6 +3,7 @@
 
 #include "jit/lib/cache/hash.h"
 #include "jit/lib/export/contents.h"
+#include "jit/lib/noted_launch.h"
 
 namespace serra::jit {
 
@@ -23,10 +24,17 @@ public:
 
 private:
   class Recording;
+  /// The launch that gave a kernel its first variant.
+  struct Witness {
+    const KernelState* kernel;
+    LaunchOptions options;
+    std::vector<NotedLaunch::Argument> arguments;
+  };
 
   /// Keeps the kernels of `positions_` alive, so that no other takes their addresses.
   std::vector<Kernel> seen_;
   std::map<const KernelState*, int> positions_;
+  std::map<int, Witness> witnesses_;
   std::map<Key, int> blobs_;
 };
 

@@ -1,13 +1,26 @@
-// Receives what a thread readies while it is exporting.
+// Receives what a thread would ready, to export it or only to learn what it is.
 #pragma once
 
 #include "jit/lib/binding.h"
+#include "jit/lib/noted_launch.h"
 #include "serra/jit/autotune.h"
+#include "serra/jit/control.h"
+
+#include <utility>
 
 namespace serra::jit {
 
 class Recorder {
 public:
+  /// Calls `work` as `precompile` does, with this in place of the thread's devices.
+  void record(const std::function<void()>& work) {
+    struct Restore {
+      Recorder* outer;
+      ~Restore() { launch_state().recorder = outer; }
+    } restore{std::exchange(launch_state().recorder, this)};
+    precompile(work);
+  }
+
   virtual void add_variant(const Kernel& kernel, Device device, const Binding& binding,
                            const LaunchOptions& options,
                            std::span<const LaunchArgument> arguments) = 0;

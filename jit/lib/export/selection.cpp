@@ -113,7 +113,7 @@ SharedVariant select(std::span<const SharedVariant> variants, const Signature& s
   SharedVariant best;
   std::pair<int, int> best_merit;
   for (const SharedVariant& variant : variants) {
-    if (!variant->target->runs_on(device))
+    if (fit == Fit::exact ? !variant->target->suits(device) : !variant->target->runs_on(device))
       continue;
     const Comparison comparison(signature.parameters, key, variant->key);
     const std::pair merit(variant->target->level, -comparison.unused);

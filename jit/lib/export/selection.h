@@ -8,7 +8,8 @@ namespace serra::jit {
 
 using KeyWords = std::span<const std::uint64_t>;
 
-/// A more general variant assumes fewer unit strides and alignments than the launch has.
+/// A more general variant assumes fewer unit strides and alignments than the launch has, or a
+/// lesser CPU than the host.
 enum class Fit : bool { exact, or_more_general };
 
 /// Whether a Binding could have made this key.

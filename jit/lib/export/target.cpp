@@ -53,6 +53,10 @@ bool ExportTarget::runs_on(Device device) const {
   return capability == device.compute_capability() && (is_gpu() || level <= host_level());
 }
 
+bool ExportTarget::suits(Device device) const {
+  return runs_on(device) && (is_gpu() || level == host_level());
+}
+
 std::string ExportTarget::cpu_features() const {
   constexpr std::array<std::string_view, 3> added{
       "+cx16,+popcnt,+sse3,+sse4.1,+sse4.2,+ssse3",

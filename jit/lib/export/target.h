@@ -17,6 +17,8 @@ struct ExportTarget {
   /// A CPU runs its own level and those below. A GPU runs only its own architecture, since
   /// operators plan their launches for the device that they find.
   bool runs_on(Device device) const;
+  /// Whether the JIT could do no better there.
+  bool suits(Device device) const;
   /// As LLVM names them; empty for a GPU.
   std::string cpu_features() const;
   /// A device on which operators plan as they would on this target: a real one if there is any,

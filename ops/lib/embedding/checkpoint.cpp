@@ -1,10 +1,11 @@
 // Embedding tables as safetensors: "table.N" and "state.N", "shapes" [T, 2], "features", "rates"
 // (the learning rate and eps), and "random" (the seed, the number of updates, and whether it is
-// used). A cache of another precision adds "cache.*", which tables without one ignore.
+// used).
 
-#include "ops/lib/embedding/cache_state.h"
+#include "ops/lib/embedding/storage.h"
+#include "serra/jit/control.h"
 
-#include <algorithm>
+#include <utility>
 
 namespace serra {
 
@@ -68,31 +69,10 @@ std::map<std::string, Tensor> views_of(const EmbeddingTables& tables) {
   return views;
 }
 
-Tensor host_copy(const Stream& stream, const Tensor& view) {
-  Tensor own = Tensor::empty({}, view.dtype(), view.shape());
-  copy(stream, own, view);
-  return own;
-}
-
-std::map<std::string, Tensor> cache_of(const auto& impl) {
-  return cache_views(impl.lookup, impl.stamps, impl.counter(Counter::prefetches));
-}
-
-/// The whole state, with the tables as views. Training goes on as if it had not been taken.
-TensorFile describe(const Stream& stream, const EmbeddingTables& tables, auto& impl) {
-  std::map<std::string, Tensor> cache;
-  {
-    const auto lock = impl.use_cache(stream);
-    for (const auto& [name, view] : cache_of(impl))
-      cache[name] = host_copy(stream, view);
-    if (impl.is_cached())
-      impl.flush_cache(stream);
-    for (const auto& [name, view] : cache_of(impl))
-      copy(stream, view, cache[name]);
-    impl.prefetched = cache.empty() ? 0 : impl.prefetched;
-  }
+/// The whole state, with the tables as views.
+TensorFile describe(const Stream& stream, const EmbeddingTables& tables, const Tensor& updates) {
+  tables.flush(stream);
   stream.synchronize();
-  const Tensor updates = impl.counter(Counter::updates);
   const EmbeddingOptions& options = tables.options();
   const auto text = [](auto choice) { return std::string(to_string(choice)); };
   TensorFile file{views_of(tables),
@@ -102,7 +82,6 @@ TensorFile describe(const Stream& stream, const EmbeddingTables& tables, auto& i
                    {"optimizer", text(options.optimizer)},
                    {"pooling", text(options.pooling)},
                    {"output", text(precision_of(options.output))}}};
-  file.tensors.merge(cache);
   std::vector<i64> sizes;
   for (const auto& [rows, width] : tables.shapes())
     sizes.insert(sizes.end(), {rows, width});
@@ -128,22 +107,16 @@ EmbeddingOptions saved_options(const Reader& reader) {
 } // namespace
 
 TensorFile EmbeddingTables::state(const Stream& stream) const {
-  TensorFile file = describe(stream, *this, *impl_);
-  for (const auto& [name, view] : views_of(*this))
-    file.tensors[name] = host_copy(stream, view);
+  TensorFile file = describe(stream, *this, impl_->counter(Counter::updates));
+  for (auto& [name, tensor] : file.tensors) {
+    const Tensor view = std::exchange(tensor, Tensor::empty({}, tensor.dtype(), tensor.shape()));
+    copy(stream, tensor, view);
+  }
   return file;
 }
 
 void EmbeddingTables::restore(const Stream& stream, const TensorFile& state) {
-  std::map<std::string, Tensor> views = views_of(*this), cache = cache_of(*impl_);
-  // A cache of another size or precision starts empty.
-  const bool takes_cache = !cache.empty() && std::ranges::all_of(cache, [&](const auto& own) {
-    const auto saved = state.tensors.find(own.first);
-    return saved != state.tensors.end() && saved->second.dtype() == own.second.dtype() &&
-           saved->second.shape() == own.second.shape();
-  });
-  if (takes_cache)
-    views.merge(cache);
+  const std::map<std::string, Tensor> views = views_of(*this);
   std::vector<i64> random;
   try {
     const Reader reader(state);
@@ -157,8 +130,6 @@ void EmbeddingTables::restore(const Stream& stream, const TensorFile& state) {
       fail("its {} tables do not have the shapes of these {}", reader.shapes().size(),
            shapes().size());
     random = reader.tensor("random", DType::i64, {3}).to_vector<i64>();
-    if (takes_cache)
-      check_saved_cache(state.tensors, shapes(), impl_->places);
   } catch (const ArgumentError& error) {
     fail("{}: cannot restore the state: {}", call_name, error.what());
   }
@@ -171,7 +142,10 @@ void EmbeddingTables::restore(const Stream& stream, const TensorFile& state) {
 }
 
 void EmbeddingTables::save(const Stream& stream, const std::filesystem::path& path) const {
-  save_safetensors(path, describe(stream, *this, *impl_));
+  // The tables hold nothing that their kernels would have written.
+  if (is_precompiling())
+    return flush(stream);
+  save_safetensors(path, describe(stream, *this, impl_->counter(Counter::updates)));
 }
 
 EmbeddingTables EmbeddingTables::load(const Stream& stream, const std::filesystem::path& path,

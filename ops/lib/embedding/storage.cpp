@@ -1,6 +1,7 @@
 #include "ops/lib/embedding/storage.h"
 
 #include "serra/dsl/math.h"
+#include "serra/jit/control.h"
 #include "serra/runtime/unified.h"
 
 #include <cmath>
@@ -197,7 +198,7 @@ std::unique_lock<std::mutex> EmbeddingTables::Impl::use_cache(const Stream& stre
 }
 
 void EmbeddingTables::Impl::fill_cache(ops::Call& call, Batch& batch) const {
-  if (!batch.has_bags() || batch.size() == 0)
+  if (!is_precompiling() && (!batch.has_bags() || batch.size() == 0))
     return;
   const Grouping by_set(call, batch, options.pooling, ids, stamps.size(0),
                         counter(Counter::prefetches));

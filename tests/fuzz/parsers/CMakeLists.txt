@@ -61,12 +61,10 @@ serra_add_fuzzer(ptx runtime/sim/ptx/*.cpp runtime/sim/isa/*.cpp runtime/sim/mac
 serra_add_fuzzer(wrapper ${errors} jit/lib/nvrtc/ptx_module.cpp jit/lib/nvrtc/wrapper.cpp)
 
 # All of the runtime library, since loading a model plans its operators' launches.
-serra_add_fuzzer(export)
+serra_add_fuzzer(export jit/lib/autotune/autotuner.cpp)
 if(TARGET fuzz-all)
-  foreach(part serra_runtime serra_launch serra_tuner_alone serra_ops serra_graph_run)
+  foreach(part serra_runtime serra_launch serra_ops serra_graph_run)
     get_target_property(sources ${part} SOURCES)
-    get_target_property(folder ${part} SOURCE_DIR)
-    list(TRANSFORM sources PREPEND ${folder}/ REGEX "^[^/]")
     target_sources(serra-fuzz-export PRIVATE ${sources})
   endforeach()
   target_compile_definitions(serra-fuzz-export PRIVATE SERRA_HAS_COMPILER=false)

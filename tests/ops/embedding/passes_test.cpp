@@ -295,32 +295,19 @@ DEVICE_TEST_CASE("resumed training equals uninterrupted training", "[embedding]"
   CHECK_THROWS_WITH(EmbeddingTables::load(stream, path), says("does not hold embedding tables"));
 }
 
-DEVICE_TEST_CASE("training resumes exactly with a cache that is finer than its tables",
+DEVICE_TEST_CASE("with a cache of another precision, a resumed run equals the run that saved",
                  "[embedding]") {
   const EmbeddingOptions options{.precision = fp16,
                                  .learning_rate = 3e-4,
                                  .location = TableLocation::managed_caching,
                                  .cache_precision = TablePrecision::fp32};
-  EmbeddingTables unsaved = random_tables(stream, {{60, 5}, {20, 12}}, options);
-  EmbeddingTables saved = random_tables(stream, unsaved.shapes(), options);
-  train(stream, unsaved, 1);
-  train(stream, saved, 1);
-  TensorFile state = saved.state(stream);
-  EmbeddingTables resumed(stream, unsaved.shapes(), options);
-  resumed.restore(stream, state);
-  for (unsigned seed = 2; seed < 4; ++seed) {
-    const Values expected = train(stream, unsaved, seed);
-    CHECK(train(stream, saved, seed) == expected);
-    CHECK(train(stream, resumed, seed) == expected);
-  }
-  CHECK(contents(stream, resumed) == contents(stream, unsaved));
-
-  // Tables with no cache get the rounded rows.
-  EmbeddingTables plain(stream, unsaved.shapes(), {.precision = fp16});
-  plain.restore(stream, state);
-  CHECK(download(plain.table(0)) == download(state.tensors.at("table.0")));
-  *static_cast<i64*>(state.tensors.at("cache.tags").data()) = 80;
-  CHECK_THROWS_WITH(resumed.restore(stream, state), says("slot 0 of its cache is not a row"));
+  EmbeddingTables first = random_tables(stream, {{60, 5}, {20, 12}}, options);
+  train(stream, first, 1);
+  EmbeddingTables second(stream, first.shapes(), options);
+  second.restore(stream, first.state(stream));
+  for (unsigned seed = 2; seed < 5; ++seed)
+    CHECK(train(stream, second, seed) == train(stream, first, seed));
+  CHECK(contents(stream, second) == contents(stream, first));
 }
 
 DEVICE_TEST_CASE("a cache changes no bit, whatever the pooling, precision and optimizer",

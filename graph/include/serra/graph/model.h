@@ -59,7 +59,6 @@ public:
 
 private:
   friend class Context;
-  friend struct Plan;
   std::shared_ptr<const Plan> plan_;
 };
 

@@ -79,7 +79,7 @@ public:
   /// A copy of float tables in another precision, such as int8, with no optimizer state.
   EmbeddingTables converted(const Stream& stream, TablePrecision precision) const;
 
-  /// Writes changed rows back, waits, and copies to the host all that training needs to resume.
+  /// Flushes, waits, and copies to the host all that training needs to resume.
   TensorFile state(const Stream& stream) const;
   /// Takes the tables, optimizer state and random stream of tables with the same shapes, precision
   /// and optimizer, or changes nothing. Other options stay as they are.

@@ -1,5 +1,6 @@
 // Compiles a graph for each target of an export, and stores its plans as stored_plan.h describes.
 
+#include "graph/lib/compile/lowering.h"
 #include "graph/lib/run/ready.h"
 #include "graph/lib/run/stored_plan.h"
 #include "jit/lib/compiler/collection.h"
@@ -146,12 +147,11 @@ void add_model(Exporter& exporter, const std::string& name, const Graph& graph,
 
   std::vector<jit::ExportedModel> added;
   for (const jit::ExportTarget* target : collection.contents.targets) {
-    const Model model = compile(graph, target->stand_in(), weights, options);
-    const Plan& plan = Plan::of(model);
+    const Plan plan = make_plan(graph, target->stand_in(), weights, options, Coverage::whole);
     for (const auto* ports : {&plan.inputs, &plan.outputs})
       for (const Port& port : *ports)
         jit::check_name("model's input or output", port.name);
-    collection.record(*target, owner, [&] { ready_again(plan); });
+    collection.record(*target, owner, [&] { ready_again(plan, Coverage::whole); });
     added.push_back({target, name, Writer(collection)(plan)});
   }
   std::ranges::move(added, std::back_inserter(models));
