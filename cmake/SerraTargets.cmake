@@ -89,7 +89,11 @@ function(serra_add_library target alias)
     target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${headers}>)
   endforeach()
   target_link_options(${target} PRIVATE LINKER:--gc-sections LINKER:--exclude-libs,ALL
-    LINKER:--version-script=${SERRA_EXPORTS_MAP} $<$<NOT:$<BOOL:${SERRA_SANITIZE}>>:LINKER:-z,defs>)
+    LINKER:--version-script=${SERRA_EXPORTS_MAP})
+  # A sanitizer's own functions come with the program.
+  if(NOT SERRA_SANITIZE)
+    target_link_options(${target} PRIVATE LINKER:-z,defs)
+  endif()
 endfunction()
 
 # serra_add_component(<name> [IN <library>...] SOURCES ...) declares part of the calling folder as
