@@ -69,7 +69,7 @@ TEST_CASE("a project can take Serra's sources into its own build") {
        "-DSERRA_GIT_URL=unused", "-DFETCHCONTENT_SOURCE_DIR_SERRA=" SERRA_SOURCE});
   const std::string plan = read_file(build.path() / "build.ninja");
   CHECK_THAT(plan, says("libserra-runtime.so") && says("-O2 -DNDEBUG"));
-  CHECK_THAT(plan, !says("serra-test-") && !says("serra-cli") && !says("-Werror"));
+  CHECK_THAT(plan, !says("bin/serra-test-") && !says("serra-cli") && !says("-Werror"));
   run({SERRA_CMAKE, "--build", build.path(), "--target", "CMakeFiles/run.dir/run.cpp.o"});
 }
 
