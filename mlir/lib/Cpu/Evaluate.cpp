@@ -41,6 +41,25 @@ void transposeSquare(Emitter& b, MutableArrayRef<Value> rows) {
   }
 }
 
+/// A sum or difference with a product that nothing else reads, as one operation; otherwise null.
+/// LLVM fuses only what it leaves in one block, so the branches of a load could change a rounding.
+Value fuseProduct(Emitter& b, Operation* op, ValueRange operands) {
+  if (!isa<arith::AddFOp, arith::SubFOp>(op) || operands[0] == operands[1])
+    return {};
+  for (unsigned side : {0, 1}) {
+    auto product = operands[side].getDefiningOp<arith::MulFOp>();
+    if (!product || !product->use_empty())
+      continue;
+    Value factor = product.getLhs(), term = operands[1 - side];
+    if (isa<arith::SubFOp>(op)) {
+      Value& subtracted = side == 0 ? term : factor;
+      subtracted = arith::NegFOp::create(b, subtracted);
+    }
+    return b.multiplyAdd(factor, product.getRhs(), term);
+  }
+  return {};
+}
+
 } // namespace
 
 Value VectorLowering::evaluate(Value tile, const Position& at) {
@@ -88,7 +107,9 @@ Value VectorLowering::compute(Operation* op, const Position& at) {
         if (isa<math::MathDialect>(op->getDialect()))
           prefetchDuring(op, at);
         auto widen = [&](Value operand) { return b.splat(vectors[operand], width); };
-        return applyElementwise(op, llvm::map_to_vector(op->getOperands(), widen));
+        Values operands = llvm::map_to_vector<4>(op->getOperands(), widen);
+        Value fused = fuseProduct(b, op, operands);
+        return fused ? fused : applyElementwise(op, operands);
       });
 }
 
