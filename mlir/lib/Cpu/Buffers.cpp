@@ -11,6 +11,21 @@ Value VectorLowering::allocate(RankedTensorType type) {
                          kCacheLine, IntegerAttr());
 }
 
+bool VectorLowering::isShortRow(ArrayRef<int64_t> shape) const {
+  int64_t length = shape[innerAxis(shape)];
+  return length == ShapedType::getNumElements(shape) && length <= kShortRow * widthFor(shape);
+}
+
+/// LLVM turns a slot of the stack into registers, if every access to it is at a constant place.
+Value VectorLowering::allocateVariable(RankedTensorType type) {
+  if (!isShortRow(type.getShape()))
+    return allocate(type);
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPointAfterValue(arena);
+  Value bytes = b.i64(type.getNumElements() * elementBytes(type));
+  return LLVM::AllocaOp::create(b, b.pointerType(), b.getI8Type(), bytes, kCacheLine);
+}
+
 Value VectorLowering::destination(Value tile) {
   Value variable = fusion.overwrites(tile);
   return variable ? buffers.lookup(variable) : allocate(tileType(tile));
@@ -109,7 +124,7 @@ void VectorLowering::forEachGroup(ArrayRef<int64_t> shape, const Extent& extent,
   unsigned inner = innerAxis(shape);
   unsigned width = widthFor(shape);
   SmallVector<int64_t> steps(shape.size(), 1);
-  steps[inner] = std::min<int64_t>(shape[inner], width * kUnroll);
+  steps[inner] = std::min<int64_t>(shape[inner], width * (isShortRow(shape) ? kShortRow : kUnroll));
   forEachBlock(shape, extent, steps, [&](const Values& index) {
     SmallVector<Position, kUnroll> group;
     for (int64_t offset = 0; offset < steps[inner]; offset += width)

@@ -125,7 +125,7 @@ void VectorLowering::enterControlFlow(Operation* op) {
   auto share = [&](ValueRange tiles, ValueRange aliases) {
     for (auto [tile, alias] : llvm::zip(tiles, aliases)) {
       if (isTile(tile)) {
-        Value buffer = allocate(tileType(tile));
+        Value buffer = allocateVariable(tileType(tile));
         buffers[tile] = buffer;
         buffers[alias] = buffer;
       }

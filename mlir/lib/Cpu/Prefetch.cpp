@@ -20,11 +20,22 @@ constexpr int64_t kAheadBytes = 4096;
 constexpr int64_t kPageBytes = 4096;
 constexpr int64_t kAheadEntries = 16;
 
-/// How near to bring a line, as LLVM numbers it.
-enum Level : uint8_t { kL2 = 2, kL1 = 3 };
+/// Into the L2 cache, which can wait for more lines at once than the L1.
+void prefetch(Emitter& b, Value address) {
+  LLVM::Prefetch::create(b, address, /*write=*/0, /*hint=*/2, /*data=*/1);
+}
 
-void prefetch(Emitter& b, Value address, Level level = kL2) {
-  LLVM::Prefetch::create(b, address, /*write=*/0, level, /*data=*/1);
+/// If `op` loads one row whose number its loop has read from a list, the read of that number.
+GatherOp listEntryOf(Operation* op) {
+  auto load = dyn_cast<LoadOp>(op);
+  auto loop = dyn_cast<scf::ForOp>(op->getParentOp());
+  if (!load || !loop || load.getType().getRank() != 2 || load.getType().getDimSize(0) != 1 ||
+      !matchPattern(load.getStrides()[1], m_One()))
+    return {};
+  Value number = load.getIndex()[0];
+  if (auto widened = number.getDefiningOp<arith::ExtSIOp>())
+    number = widened.getIn();
+  return loop.isDefinedOutsideOfLoop(number) ? GatherOp() : number.getDefiningOp<GatherOp>();
 }
 
 bool isTranscendental(Operation* op, ArrayRef<int64_t> shape) {
@@ -83,7 +94,8 @@ void VectorLowering::prefetchAhead(WindowOpInterface op, Value address) {
   ArrayRef<int64_t> shape = type.getShape();
   unsigned inner = innerAxis(shape);
   int64_t rowBytes = shape[inner] * elementBytes(type);
-  if (precedesDot(op) || type.getNumElements() * elementBytes(type) < kAheadBytes / 8)
+  if (precedesDot(op) || listEntryOf(op) ||
+      type.getNumElements() * elementBytes(type) < kAheadBytes / 8)
     return;
   Value distance = b.i64(kAheadBytes / elementBytes(type));
   if (type.getNumElements() > shape[inner]) {
@@ -99,21 +111,14 @@ void VectorLowering::prefetchAhead(WindowOpInterface op, Value address) {
 }
 
 void VectorLowering::prefetchListedRow(LoadOp op) {
+  GatherOp entry = listEntryOf(op);
+  if (!entry)
+    return;
   RankedTensorType type = op.getType();
-  auto loop = dyn_cast<scf::ForOp>(op->getParentOp());
-  if (!loop || type.getRank() != 2 || type.getDimSize(0) != 1 ||
-      !matchPattern(op.getStrides()[1], m_One()))
-    return;
-  Value number = op.getIndex()[0];
-  if (auto widened = number.getDefiningOp<arith::ExtSIOp>())
-    number = widened.getIn();
-  auto entry = number.getDefiningOp<GatherOp>();
-  if (!entry || loop.isDefinedOutsideOfLoop(number))
-    return;
 
   // The list may end before the entry ahead. That is still safe to read if it shares a page with
   // the entry that was read, and whatever it holds is only a hint.
-  Type entryType = number.getType();
+  Type entryType = entry.getType();
   int64_t entryBytes = elementBytes(entryType);
   Value here = b.advance(scalar(entry.getBase()), entryType, scalar(entry.getOffsets()));
   Value inPage = b.bitAnd(LLVM::PtrToIntOp::create(b, b.getI64Type(), here), kPageBytes - 1);
@@ -125,7 +130,7 @@ void VectorLowering::prefetchListedRow(LoadOp op) {
     Value start = b.advance(scalar(op.getBase()), element, b.add(row, scalar(op.getIndex()[1])));
     Value columns = count({{op.getIndex()[1], op.getShape()[1]}}, type.getDimSize(1));
     b.loop(b.i64(0), columns, kCacheLine / elementBytes(type),
-           [&](Value column) { prefetch(b, b.advance(start, element, column), kL1); });
+           [&](Value column) { prefetch(b, b.advance(start, element, column)); });
   });
 }
 

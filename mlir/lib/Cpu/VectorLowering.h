@@ -35,6 +35,8 @@ public:
 private:
   /// How many vectors one trip of a loop handles, to hide the latency of each.
   static constexpr unsigned kUnroll = 4;
+  /// The most vectors of a row that is walked with no loop, and so can stay in registers.
+  static constexpr unsigned kShortRow = 8;
   static constexpr int64_t kCacheLine = 64;
 
   // LowerToVectors.cpp: the function, its control flow, and the dispatch.
@@ -57,6 +59,9 @@ private:
 
   // Buffers.cpp: scratch memory, and the loops that walk it.
   Value allocate(RankedTensorType type);
+  bool isShortRow(ArrayRef<int64_t> shape) const;
+  /// For a tile that control flow carries.
+  Value allocateVariable(RankedTensorType type);
   /// The buffer that the op which defines `tile` should write it to.
   Value destination(Value tile);
   /// A buffer that holds `tile`, filled here if it has none.

@@ -12,9 +12,9 @@ namespace {
 
 /// The lowering has chosen the vectors and the unrolling, so LLVM only has to tidy up.
 constexpr StringLiteral kPasses =
-    "function(lower-expect,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,jump-threading,"
-    "loop-mssa(loop-rotate,licm),early-cse<memssa>,instcombine<no-verify-fixpoint>,simplifycfg,"
-    "adce)";
+    "function(lower-expect,sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,"
+    "jump-threading,loop-mssa(loop-rotate,licm),early-cse<memssa>,instcombine<no-verify-fixpoint>,"
+    "simplifycfg,adce)";
 
 /// Strength reduction helps the short loops of a kernel that streams memory. A kernel of this many
 /// operations has several products instead, whose loops run as fast without it, and there it would

@@ -66,3 +66,22 @@ func.func @listed_rows(%list: !tile.ptr<i64>, %x: !tile.ptr<f32>, %y: !tile.ptr<
   }
   return
 }
+
+// A short row that a loop carries is on the stack, and no loop walks it, so it can be in registers.
+// CHECK-LABEL: llvm.func @carried_row
+// CHECK: llvm.alloca
+// CHECK: scf.for
+// CHECK-NOT: {{tile.alloc|scf.for}}
+// CHECK: llvm.return
+func.func @carried_row(%x: !tile.ptr<f32>, %y: !tile.ptr<f32>, %n: i64, %f: f32) {
+  %zero = arith.constant 0 : i64
+  %one = arith.constant 1 : i64
+  %none = arith.constant dense<0.0> : tensor<1x64xf32>
+  %sum = scf.for %i = %zero to %n step %one iter_args(%before = %none) -> tensor<1x64xf32> : i64 {
+    %t = tile.load %x[%i, %zero] shape [%n, %n] strides [%n, %one] fill %f : tensor<1x64xf32>
+    %after = arith.addf %before, %t : tensor<1x64xf32>
+    scf.yield %after : tensor<1x64xf32>
+  }
+  tile.store %y[%zero, %zero] shape [%n, %n] strides [%n, %one], %sum : tensor<1x64xf32>
+  return
+}
