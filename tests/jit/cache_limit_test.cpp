@@ -179,6 +179,19 @@ TEST_CASE("a writer that is killed harms nothing, and its file is removed in tim
   CHECK_FALSE(fs::exists(litter));
 }
 
+TEST_CASE("an entry that a loss of power left as zeros is cleared", "[eviction]") {
+  const Limited limited(nullptr);
+  write_file(limited.file(0), std::string(4096, '\0'));
+  CHECK_FALSE(limited.cache.load(key_of(0)));
+  CHECK(clear_cache().bytes == 4096);
+}
+
+TEST_CASE("with no home, listing says why there is no cache", "[cache]") {
+  const ScopedVariable chosen("SERRA_CACHE_DIR", ""), caches("XDG_CACHE_HOME", "");
+  const ScopedVariable home("HOME", "");
+  CHECK_THROWS_WITH(cache_entries(), says("HOME is not set"));
+}
+
 TEST_CASE("entries of the first format load, list and clear", "[eviction]") {
   const Limited limited(nullptr);
   const auto bytes_of = [](const auto& value) {

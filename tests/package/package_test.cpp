@@ -29,7 +29,8 @@ const fs::path& prefix() {
   static const TemporaryDirectory folder;
   static const fs::path unpacked = [] {
     const fs::path& top = folder.path();
-    run({SERRA_CPACK, "--config", SERRA_BUILD "/CPackConfig.cmake", "-B", top / "packed"});
+    const fs::path settings = SERRA_BUILD "/CPackConfig.cmake";
+    run({SERRA_CPACK, "--config", settings, "-B", top / "packed"});
     for (const fs::path& file : fs::directory_iterator(top / "packed"))
       if (file.extension() == ".gz")
         run({SERRA_CMAKE, "-E", "chdir", top, SERRA_CMAKE, "-E", "tar", "xf", file});
@@ -65,8 +66,9 @@ TEST_CASE("a project builds against the package, and runs a kernel of its own") 
 TEST_CASE("a project can take Serra's sources into its own build") {
   // A whole build would take longer than all other tests, so this only plans one, and starts it.
   const TemporaryDirectory build;
-  run({SERRA_CMAKE, "-S", SERRA_SOURCE "/examples/consumer", "-B", build.path(), "-GNinja",
-       "-DSERRA_GIT_URL=unused", "-DFETCHCONTENT_SOURCE_DIR_SERRA=" SERRA_SOURCE});
+  const fs::path source = SERRA_SOURCE;
+  run({SERRA_CMAKE, "-S", source / "examples/consumer", "-B", build.path(), "-GNinja",
+       "-DSERRA_GIT_URL=unused", "-DFETCHCONTENT_SOURCE_DIR_SERRA=" + source.string()});
   const std::string plan = read_file(build.path() / "build.ninja");
   CHECK_THAT(plan, says("libserra-runtime.so") && says("-O2 -DNDEBUG"));
   CHECK_THAT(plan, !says("bin/serra-test-") && !says("serra-cli") && !says("-Werror"));

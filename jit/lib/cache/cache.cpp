@@ -15,6 +15,8 @@ void for_each_item(std::string_view verb, auto use) {
   const auto refuse = [&](std::string_view reason) {
     fail("cannot {} the cache in '{}': {}", verb, directory.string(), reason);
   };
+  if (directory.empty())
+    refuse(jit::no_home);
   try {
     const CacheFolder folder(directory);
     if (!folder.is_trusted())

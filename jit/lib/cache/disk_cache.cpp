@@ -88,7 +88,7 @@ bool DiskCache::store(const Key& key, const Entry& entry, const EntryLabel& labe
     trim(folder, limit);
   return true;
 } catch (const std::system_error& error) {
-  warn_of_folder(directory_, error.code().message());
+  warn_of_folder(directory_, directory_.empty() ? no_home : error.code().message());
   return false;
 }
 

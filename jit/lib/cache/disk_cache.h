@@ -9,6 +9,9 @@
 
 namespace serra::jit {
 
+/// Why the default folder is empty, if it is.
+inline constexpr const char* no_home = "HOME is not set to an absolute path";
+
 /// Any number of threads and processes may share a folder, with no locks: entries appear whole or
 /// not at all, and any entry of a key is as good as another. The cache only ever saves time, so no
 /// state of the disk makes it throw. As entries are executable code, a folder or a file is used

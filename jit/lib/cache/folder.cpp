@@ -95,8 +95,8 @@ std::optional<EntryLabel> CacheFolder::label(const Item& item) const try {
   const File file(folder_.descriptor(), item.name, read_flags);
   std::string head(std::min<std::size_t>(file.status().st_size, entry_head_bytes), '\0');
   file.read(head.data(), head.size(), 0);
-  // An empty file is what a killed writer, or a loss of power, most often leaves.
-  return head.empty() ? EntryLabel() : read_label(head);
+  // Nothing, or zeros, is what a killed writer or a loss of power most often leaves.
+  return head.find_first_not_of('\0') == head.npos ? EntryLabel() : read_label(head);
 } catch (const std::system_error&) {
   return std::nullopt;
 }

@@ -74,6 +74,7 @@ const Kernel& Export::kernel(const std::string& name) const {
   if (const auto found = kernels_.find(name); found != kernels_.end())
     return found->second;
   std::vector<std::string_view> names;
+  names.reserve(kernels_.size());
   for (const auto& [known, kernel] : kernels_)
     names.push_back(known);
   fail("{} has no kernel '{}'; its kernels are [{}]", contents_->path.string(), name,
