@@ -1,5 +1,6 @@
 """One of two ranks, which test_training.py starts with a folder and a rank as arguments."""
 
+import copy
 import json
 import sys
 from datetime import timedelta
@@ -71,6 +72,23 @@ def train_apart(rank):
     assert not equal_on_both(tables.tables)
 
 
+def start_again(rank):
+    tables = EmbeddingTables(SHAPES)
+    bags = random_bags(rank)[:2]
+    if rank == 0:
+        # Waits for no other rank.
+        tables.eval()(*bags)
+    tables.synchronize()
+    assert equal_on_both(tables.tables)
+    for mode in (True, False):
+        tables.reset_parameters()
+        assert not equal_on_both(tables.tables)
+        tables.train(mode)(*bags).sum().backward()
+        assert equal_on_both(tables.tables)
+    grouped = EmbeddingTables(SHAPES, process_group=dist.group.WORLD)
+    assert copy.deepcopy(grouped).tables[0].equal(grouped.tables[0])
+
+
 def main(folder, rank):
     torch.set_num_threads(1)
     store = dist.FileStore(str(folder / "store"), 2)
@@ -81,6 +99,7 @@ def main(folder, rank):
     train_tables(rank, (3 + rank,) * 2, variable=False)
     train_tables(rank, (2 + rank, 5 - 3 * rank), variable=True)
     train_apart(rank)
+    start_again(rank)
     dist.destroy_process_group()
     (folder / f"{rank}.json").write_text(json.dumps(report | {"compiled": serra.compile_count()}))
 

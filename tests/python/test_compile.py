@@ -11,6 +11,9 @@ from twins import SHAPES, Model, assert_same_training, random_bags, train
 
 from serra.torch import EmbeddingTables, jagged_attention
 
+# Most of a cold compile would go on probing for vector units, and on their headers.
+QUICK = {"cpp.vec_isa_ok": False, "cpp_cache_precompile_headers": False}
+
 
 @pytest.fixture(autouse=True)
 def fresh_compiler():
@@ -52,9 +55,7 @@ def test_a_model_trains_under_inductor(one_compile):
     torch.manual_seed(0)
     model = Model()
     expected = train(copy.deepcopy(model), range(20))
-    # Most of a cold compile would go on probing for vector units, and on their headers.
-    quick = {"cpp.vec_isa_ok": False, "cpp_cache_precompile_headers": False}
-    compiled = torch.compile(model, fullgraph=True, dynamic=True, options=quick)
+    compiled = torch.compile(model, fullgraph=True, dynamic=True, options=QUICK)
     assert_same_training(train(compiled, range(20)), expected)
 
 
@@ -87,6 +88,21 @@ def test_tables_with_weights_and_repairs():
         out.sin().sum().backward()
         results.append([out, weights.grad, *module.tables])
     torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
+def test_each_use_of_the_tables_is_a_step_under_inductor(one_compile):
+    def thrice(module, first, second):
+        return (module(*first) + module(*first)) * module(*second)
+
+    compiled = torch.compile(thrice, fullgraph=True, options=QUICK)
+    batches = [random_bags(seed)[:2] for seed in range(2)]
+    # The second module is served by the first one's graph.
+    for _ in range(2):
+        tables = EmbeddingTables(SHAPES, optimizer="adagrad", learning_rate=0.5)
+        twin = copy.deepcopy(tables)
+        compiled(tables, *batches).sum().backward()
+        thrice(twin, *batches).sum().backward()
+        torch.testing.assert_close(tables.state_dict(), twin.state_dict())
 
 
 def test_a_missing_gradient_fails_only_when_it_is_taken():

@@ -108,6 +108,23 @@ def test_the_pure_lookup_reads_the_same_tables():
     assert out.equal(tables(indices, offsets))
 
 
+def test_what_would_lose_the_tables_is_refused():
+    tables = EmbeddingTables(SHAPES)
+    bags = random_bags(0)[:2]
+    with pytest.raises(NotImplementedError, match="torch.export would leave the tables out"):
+        torch.export.export(tables, bags)
+    with pytest.raises(NotImplementedError, match="shared memory"):
+        tables.share_memory()
+
+
+def test_the_anchor_suits_what_takes_parameters():
+    tables = EmbeddingTables(SHAPES, feature_tables=torch.tensor([0, 1]))
+    tables(*random_bags(0, (2, 5))[:2], batch_sizes=torch.tensor([2, 5])).sum().backward()
+    assert torch.nn.utils.clip_grad_norm_(tables.parameters(), 1, norm_type=torch.inf) == 0
+    torch.optim.Adafactor(tables.parameters()).step()
+    assert tables.anchor == 0
+
+
 def test_bounds():
     indices, offsets = torch.tensor([1, 99]), offsets_of([1, 1])
     with pytest.raises(serra.ArgumentError, match=r"indices\[1\] is 99"):

@@ -93,6 +93,30 @@ def test_sll(name, layout):
     check_case(getattr(fbgemm, name), CASES[name], LAYOUTS[layout])
 
 
+def test_a_batch_of_empty_segments_may_have_the_bound_0():
+    x, offsets = torch.ones(0, D), offsets_of([0, 0])
+    assert fbgemm.sll_jagged_softmax(x, offsets, 0).shape == (0, D)
+    assert fbgemm.sll_jagged_dense_elementwise_add(x, offsets, x.view(2, 0, D), 0).shape == (0, D)
+    assert fbgemm.sll_jagged_jagged_bmm(x, x, offsets, 0, False).equal(torch.zeros(2, D, D))
+    with pytest.raises(serra.ArgumentError, match="at least 1"):
+        fbgemm.sll_jagged_softmax(torch.ones(1, D), offsets_of([1]), 0)
+
+
+@pytest.mark.parametrize("name", [name for name in SLL if "bmm" in name or "attention" in name])
+def test_autocast(name):
+    op, case = getattr(fbgemm, name), CASES[name]
+    leaves = case.leaves()
+    with torch.autocast("cpu"):
+        out = op(leaves[0].bfloat16(), *leaves[1:])
+    narrow = case.leaves(lambda each: each.bfloat16() if each.is_floating_point() else each)
+    expected = op(*narrow)
+    assert out.dtype == torch.bfloat16
+    assert out.equal(expected)
+    (out.sum() + expected.sum()).backward()
+    for at in case.differentiable:
+        assert leaves[at].grad.equal(narrow[at].grad.float())
+
+
 def test_conversions():
     def pad(values, offsets, length, padding):
         return fbgemm.jagged_to_padded_dense(values, [offsets], [length], padding_value=padding)

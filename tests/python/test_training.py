@@ -34,10 +34,12 @@ def test_two_ranks_that_share_a_cold_cache(tmp_path):
         for rank in ranks:
             rank.kill()
     assert [rank.returncode for rank in ranks] == [0, 0], "\n".join(errors)
-    assert not any("serra: warning" in text for text in errors)
+    assert not any("serra:" in text for text in errors)
     reports = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2)]
     for report in reports:
         print(f"Serra {report['losses'][::5]}\ntwin  {report['twin'][::5]}")
     assert reports[0]["losses"] != reports[1]["losses"]
     assert sum(report["compiled"] for report in reports) > 0
-    assert any(cache.iterdir())
+    again = "import serra, twins; twins.train(twins.Model(), [0]); print(serra.compile_count())"
+    later = [sys.executable, "-c", again]
+    assert subprocess.check_output(later, env=environment, cwd=Path(__file__).parent) == b"0\n"

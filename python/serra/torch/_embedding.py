@@ -20,11 +20,15 @@ def _check_choice(name: str, value: object, choices: Sequence[object]) -> None:
         raise ArgumentError(f"EmbeddingTables: {name} must be one of {choices}, got {value!r}")
 
 
+def _numbers(given: Sequence[int] | Tensor) -> list[int]:
+    return list(given.tolist() if isinstance(given, Tensor) else given)
+
+
 class EmbeddingTables(torch.nn.Module):  # type: ignore[misc]
     """Looks up many tables in one launch. Each backward pass updates the rows that were used.
 
     The tables are not parameters: the module's own optimizer trains them. Its one parameter,
-    `anchor`, is empty, and only tells autograd whether they train.
+    `anchor`, has one unused element, and only tells autograd whether they train.
 
     shapes: the rows and the width of each table. They start as standard normal values.
     feature_tables: the table of each feature; by default one feature for each table.
@@ -59,8 +63,9 @@ class EmbeddingTables(torch.nn.Module):  # type: ignore[misc]
         _check_choice("bounds", bounds, ["fatal", "warning", "ignore", "none"])
         _check_choice("dtype", dtype, list(_PRECISIONS))
         _check_choice("output_dtype", output_dtype, list(_PRECISIONS))
+        features = [] if feature_tables is None else _numbers(feature_tables)
         options = {
-            "feature_tables": tuple(feature_tables or range(len(shapes))),
+            "feature_tables": tuple(features or range(len(shapes))),
             "pooling": pooling,
             "precision": _PRECISIONS[dtype],
             "output": DTYPE_NAMES[output_dtype],
@@ -71,7 +76,7 @@ class EmbeddingTables(torch.nn.Module):  # type: ignore[misc]
             "stochastic_rounding": stochastic_rounding,
             "seed": seed,
         }
-        self.anchor = torch.nn.Parameter(torch.empty(0, device=device))
+        self.anchor = torch.nn.Parameter(torch.zeros(1, device=device))
         _check_choice("the device", self.anchor.device.type, ["cpu", "cuda"])
         sizes = tuple((rows, width) for rows, width in shapes)
         self._tables = Tables(self.anchor.device, sizes, options, replicated, process_group)
@@ -82,6 +87,11 @@ class EmbeddingTables(torch.nn.Module):  # type: ignore[misc]
     def reset_parameters(self) -> None:
         for table in self.tables:
             table.normal_()
+        self._tables.in_step = False
+
+    def synchronize(self) -> None:
+        """Gives all replicas the first rank's tables and optimizer state. All ranks must call it."""
+        self._tables.synchronize()
 
     @property
     def tables(self) -> tuple[Tensor, ...]:
@@ -113,7 +123,12 @@ class EmbeddingTables(torch.nn.Module):  # type: ignore[misc]
         Gives [B, Σ width], or with no pooling [indices, width]. With `batch_sizes`, feature f has
         its own B, and the output is flat: one [B, width] block after another.
         """
-        widths = self._tables.widths
+        if torch.compiler.is_exporting():
+            raise NotImplementedError(
+                "EmbeddingTables: torch.export would leave the tables out; "
+                "call torch.ops.serra.embedding_lookup with lookup_arguments() instead"
+            )
+        widths, batch_sizes = self._tables.widths, _numbers(batch_sizes)
         if not self._tables.pooled:
             shape = [indices.numel(), widths[0]]
         elif batch_sizes:
@@ -122,8 +137,8 @@ class EmbeddingTables(torch.nn.Module):  # type: ignore[misc]
             shape = [(offsets.numel() - 1) // len(widths), sum(widths)]
         # Serra then names the argument that made it negative.
         shape[0] = torch.sym_max(shape[0], 0)
-        bags = indices, offsets, per_sample_weights, list(batch_sizes)
-        trains = torch.is_grad_enabled() and self.anchor.requires_grad
+        bags = indices, offsets, per_sample_weights, batch_sizes
+        trains = self.training and torch.is_grad_enabled() and self.anchor.requires_grad
         settings = shape, self._output_dtype, self._repairs, trains
         return lookup(self.anchor, self._tables.handle, *bags, *settings)[0]
 
@@ -134,7 +149,10 @@ class EmbeddingTables(torch.nn.Module):  # type: ignore[misc]
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """The tables follow a move to another device, but keep their dtype."""
-        device = fn(self.anchor.detach()).device
+        probe = fn(torch.empty_like(self.anchor))
+        device = probe.device
+        if probe.is_cpu and probe.is_shared():
+            raise NotImplementedError("EmbeddingTables: the tables cannot move to shared memory")
         if device != self._tables.device:
             _check_choice("the device", device.type, ["cpu", "cuda"])
             self._tables = Tables(*self._tables.copy_arguments(device))

@@ -101,8 +101,13 @@ def _route_sll(library: torch.library.Library, name: str, schema: str) -> None:
     if not hasattr(torch.ops.fbgemm, name):
         library.define(schema, tags=torch.Tag.pt2_compliant_tag)
     op = getattr(torch.ops.serra, name).default
+    names = [argument.name for argument in op._schema.arguments]
+    bound = next((at for at, each in enumerate(names) if each in ("N", "max_seq_len")), None)
 
     def route(*values: Any) -> Any:
+        # The longest of a batch of empty segments is 0, and Serra's bounds start at 1.
+        if bound is not None and values[bound] == 0 and values[0].numel() == 0:
+            values = (*values[:bound], 1, *values[bound + 1 :])
         return op(*values)
 
     for key in _KEYS:

@@ -4,6 +4,7 @@ Where `name` has a gradient, autograd records `_name_forward`, which also gives 
 pass needs, and later calls `_name_backward`. Being operators, both can be compiled.
 """
 
+import functools
 import re
 from collections.abc import Sequence
 from types import SimpleNamespace
@@ -25,6 +26,8 @@ from serra.torch._library import (
 from serra.torch._traits import TRAITS
 
 Values = tuple[Any, ...]
+
+_CASTABLE = (torch.float32, torch.float16, torch.bfloat16)
 
 
 def _refuse_gradient(gradient: Tensor, shape: list[int], dtype: torch.dtype, of: str) -> Tensor:
@@ -94,6 +97,9 @@ class _Operator:
         methods = {"forward": staticmethod(self.record), "backward": staticmethod(self.derive)}
         self.function: Any = type(f"Serra_{self.name}", (torch.autograd.Function,), methods)
         library.impl(self.name, self.dispatch_autograd, "Autograd")
+        for device in ("CPU", "CUDA") if self.traits.autocast else ():
+            cast = functools.partial(self.dispatch_autocast, device.lower())
+            library.impl(self.name, cast, f"Autocast{device}")
 
     def complete(self, values: Values) -> Values:
         """The dispatcher drops the last arguments where they equal their defaults."""
@@ -142,7 +148,13 @@ class _Operator:
             _core.check(self.number, tuple(map(_example, values)))
         return self.traits.results(SimpleNamespace(**named))
 
-    # Autograd.
+    # Autocast and autograd.
+
+    def dispatch_autocast(self, device: str, *values: Any) -> Any:
+        dtype, count = torch.get_autocast_dtype(device), self.traits.autocast
+        cast = [each.to(dtype) if each.dtype in _CASTABLE else each for each in values[:count]]
+        with torch.autocast(device, enabled=False):
+            return self.op(*cast, *values[count:])
 
     def dispatch_autograd(self, *values: Any) -> Any:
         recording = torch.is_grad_enabled() and torch._C._any_requires_grad(*values)

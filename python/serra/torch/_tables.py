@@ -1,6 +1,6 @@
 """The tables behind an embedding module, and the operators through which autograd reaches them."""
 
-import itertools
+import secrets
 import weakref
 from collections.abc import Mapping
 from typing import Any
@@ -10,12 +10,20 @@ import torch.distributed as dist
 from torch import Tensor
 
 from serra import _core
+from serra.errors import ArgumentError
 from serra.torch._library import check_one_device, define, library, refuse_second_derivative
 from serra.torch._replicas import Bags, JoinedBatch
 
-_handles = itertools.count()
 # An operator cannot take an object, so it takes the handle of one of these.
 _live: weakref.WeakValueDictionary[int, "Tables"] = weakref.WeakValueDictionary()
+
+
+def _find(handle: Tensor) -> "Tables":
+    if (tables := _live.get(int(handle))) is None:
+        raise ArgumentError(
+            "EmbeddingTables: the module that this graph was traced from is not in this process"
+        )
+    return tables
 
 
 class Tables:
@@ -35,8 +43,11 @@ class Tables:
         self.widths = [shapes[table][1] for table in options["feature_tables"]]
         self.pooled = options["pooling"] != "none"
         self.in_step = False
-        self.handle = next(_handles)
-        _live[self.handle] = self
+        # Random, so that a saved trace meets no stranger's tables. A tensor, so that one compiled
+        # graph serves all modules of a shape.
+        with torch.inference_mode(False):
+            self.handle = torch.tensor([secrets.randbits(63)], device="cpu")
+        _live[int(self.handle)] = self
         if state is not None:
             self.restore(state)
 
@@ -45,6 +56,10 @@ class Tables:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Tables, self.copy_arguments(self.device)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Tables":
+        """Shares the process group, which cannot be copied."""
+        return Tables(*self.copy_arguments(self.device))
 
     def state_names(self) -> list[str]:
         kinds = ["table"] if self.options["optimizer"] == "sgd" else ["table", "state"]
@@ -63,9 +78,9 @@ class Tables:
             return None
         return (self.group or dist.group.WORLD) if dist.get_world_size(self.group) > 1 else None
 
-    def start_in_step(self) -> None:
+    def synchronize(self) -> None:
         """Takes the state of the first rank, as DistributedDataParallel does for parameters."""
-        if self.in_step or (group := self.replicas()) is None:
+        if (group := self.replicas()) is None:
             return
         state = self.state()
         for tensor in state.values():
@@ -79,6 +94,8 @@ class Tables:
         if (group := self.replicas()) is None:
             _core.tables_backward(self.native, bags.fields(), gradient, weights_gradient)
             return
+        if not self.in_step:
+            self.synchronize()
         joined = JoinedBatch(bags, gradient, self.widths, self.pooled, group)
         of_all = None if weights_gradient is None else torch.empty_like(joined.bags.weights)
         _core.tables_backward(self.native, joined.bags.fields(), joined.gradient, of_all)
@@ -88,7 +105,7 @@ class Tables:
 
 def _empty_lookup(
     anchor: Tensor,
-    handle: int,
+    handle: Tensor,
     indices: Tensor,
     offsets: Tensor,
     weights: Tensor | None,
@@ -108,25 +125,26 @@ def _empty_lookup(
 
 def _lookup(*values: Any) -> list[Tensor]:
     _, handle, indices, offsets, weights, batch_sizes, *_, trains = values
-    if trains:
-        _live[handle].start_in_step()
+    tables = _find(handle)
+    if trains and not tables.in_step:
+        tables.synchronize()
     out, *copies = _empty_lookup(*values)
     indices, offsets = copies or (indices, offsets)
-    _core.tables_forward(_live[handle].native, (indices, offsets, weights, tuple(batch_sizes)), out)
+    _core.tables_forward(tables.native, (indices, offsets, weights, tuple(batch_sizes)), out)
     return [out, *copies]
 
 
 def _empty_update(
     gradient: Tensor,
     anchor: Tensor,
-    handle: int,
+    handle: Tensor,
     indices: Tensor,
     offsets: Tensor,
     weights: Tensor | None,
     batch_sizes: list[int],
     wants_weights: bool,
 ) -> list[Tensor]:
-    """The anchor's gradient, without which a compiler would drop the update; then the weights'."""
+    """The anchor's gradient, and then the weights'."""
     of_weights = [indices.new_empty(indices.shape, dtype=torch.float32)] if wants_weights else []
     return [torch.zeros_like(anchor), *of_weights]
 
@@ -135,12 +153,12 @@ def _update(*values: Any) -> list[Tensor]:
     gradient, _, handle, indices, offsets, weights, batch_sizes, wants_weights = values
     gradients = _empty_update(*values)
     bags = Bags(indices, offsets, weights, tuple(batch_sizes))
-    _live[handle].update(bags, gradient, gradients[1] if wants_weights else None)
+    _find(handle).update(bags, gradient, gradients[1] if wants_weights else None)
     return gradients
 
 
 _BAGS = (
-    "Tensor anchor, SymInt handle, Tensor indices, Tensor offsets, Tensor? weights, "
+    "Tensor anchor, Tensor handle, Tensor indices, Tensor offsets, Tensor? weights, "
     "SymInt[] batch_sizes"
 )
 # A replayed graph would skip the exchange between replicas, and keep its first learning rate.
@@ -157,13 +175,15 @@ _update_op = define(
     _empty_update,
     torch.Tag.cudagraph_unsafe,
 )
+# Otherwise a compiler may merge two equal updates, or change their order.
+torch.library._register_effectful_op(_update_op, torch.library.EffectType.ORDERED, lib=library)
 
 
 def _record(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
-    anchor, ctx.handle, indices, offsets, weights, ctx.batch_sizes, *_ = inputs
-    ctx.save_for_backward(anchor, *(output[1:] or (indices, offsets)), weights)
+    anchor, handle, indices, offsets, weights, ctx.batch_sizes, *_ = inputs
+    ctx.save_for_backward(anchor, handle, *(output[1:] or (indices, offsets)), weights)
     # The graph may outlive the module.
-    ctx.tables = _live[ctx.handle] if isinstance(ctx.handle, int) else None
+    ctx.tables = _find(handle) if type(handle) is Tensor else None
     # Autograd takes an empty list for one of tensors, and wants a list of as many gradients.
     ctx.nothing = [[] if isinstance(each, list) and not each else None for each in inputs]
 
@@ -175,10 +195,10 @@ def _derive(ctx: Any, gradients: list[Tensor]) -> tuple[Any, ...]:
             "EmbeddingTables: frozen tables give per_sample_weights no gradient; "
             "set the learning rate to 0 instead"
         )
-    anchor, indices, offsets, weights = ctx.saved_tensors
+    anchor, handle, indices, offsets, weights = ctx.saved_tensors
     wants_weights = ctx.needs_input_grad[4]
     of_anchor, *of_weights = _update_op(
-        gradients[0], anchor, ctx.handle, indices, offsets, weights, ctx.batch_sizes, wants_weights
+        gradients[0], anchor, handle, indices, offsets, weights, ctx.batch_sizes, wants_weights
     )
     result: list[Any] = list(ctx.nothing)
     result[0], result[4] = of_anchor, of_weights[0] if wants_weights else None

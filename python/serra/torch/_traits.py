@@ -21,6 +21,8 @@ class Traits:
     reads_results: bool = False
     # For an argument or "gradient", the axis from which it must flatten to a single stride.
     row_axes: Mapping[str, int] = field(default_factory=dict)
+    # How many of the first arguments autocast brings to its dtype, as it does for torch.bmm.
+    autocast: int = 0
 
 
 def like(tensor: Tensor, *shape: int) -> list[Tensor]:
@@ -69,10 +71,10 @@ def embedding_lookup(a: Any) -> list[Tensor]:
 
 
 TRAITS = {
-    "matmul": Traits(lambda a: like(a.a, a.a.size(0), a.b.size(1))),
-    "sll_jagged_dense_bmm": Traits(lambda a: like(a.x, a.x.size(0), a.y.size(2))),
+    "matmul": Traits(lambda a: like(a.a, a.a.size(0), a.b.size(1)), autocast=2),
+    "sll_jagged_dense_bmm": Traits(lambda a: like(a.x, a.x.size(0), a.y.size(2)), autocast=2),
     "sll_jagged_jagged_bmm": Traits(
-        lambda a: like(a.x, batch(a.x_offsets), a.x.size(1), a.y.size(1))
+        lambda a: like(a.x, batch(a.x_offsets), a.x.size(1), a.y.size(1)), autocast=2
     ),
     "sll_dense_jagged_cat_jagged_out": Traits(
         lambda a: like(a.a, a.b.size(0) + batch(a.a_offsets)) + like(a.a_offsets)
@@ -84,8 +86,8 @@ TRAITS = {
     "sll_jagged_dense_elementwise_mul_jagged_out": Traits(lambda a: like(a.x), unread=("x",)),
     "sll_jagged_softmax": Traits(lambda a: like(a.x), unread=("x",), reads_results=True),
     "sll_jagged2_softmax": Traits(lambda a: like(a.x), unread=("x",), reads_results=True),
-    "sll_array_jagged_bmm_jagged_out": Traits(lambda a: like(a.y)),
-    "sll_jagged_jagged_bmm_jagged_out": Traits(lambda a: like(a.x, last_offset())),
+    "sll_array_jagged_bmm_jagged_out": Traits(lambda a: like(a.y), autocast=2),
+    "sll_jagged_jagged_bmm_jagged_out": Traits(lambda a: like(a.x, last_offset()), autocast=2),
     "sll_jagged_dense_elementwise_add": Traits(lambda a: like(a.x), unread=("x", "y")),
     "jagged_to_padded_dense": Traits(
         lambda a: like(a.values, batch(a.offsets), a.max_length, *a.values.shape[1:]),
@@ -96,12 +98,14 @@ TRAITS = {
         dense_to_jagged, unread=("dense",), row_axes={"dense": 2, "gradient": 1}
     ),
     "asynchronous_complete_cumsum": Traits(lambda a: like(a.t_in, a.t_in.size(0) + 1)),
-    "jagged_attention": Traits(attention, reads_results=True),
-    "jagged_alibi_attention": Traits(attention, reads_results=True),
-    "jagged_hstu_attention": Traits(lambda a: like(a.q), reads_results=True),
-    "sll_jagged_flash_attention_basic": Traits(fbgemm_attention, reads_results=True),
-    "sll_jagged_dense_flash_attention": Traits(dense_attention, reads_results=True),
-    "sll_multi_head_jagged_flash_attention": Traits(fbgemm_attention, reads_results=True),
+    "jagged_attention": Traits(attention, reads_results=True, autocast=3),
+    "jagged_alibi_attention": Traits(attention, reads_results=True, autocast=3),
+    "jagged_hstu_attention": Traits(lambda a: like(a.q), reads_results=True, autocast=3),
+    "sll_jagged_flash_attention_basic": Traits(fbgemm_attention, reads_results=True, autocast=3),
+    "sll_jagged_dense_flash_attention": Traits(dense_attention, reads_results=True, autocast=4),
+    "sll_multi_head_jagged_flash_attention": Traits(
+        fbgemm_attention, reads_results=True, autocast=3
+    ),
     "group_norm": Traits(lambda a: like(a.x)),
     "embedding_lookup": Traits(embedding_lookup),
 }
