@@ -14,7 +14,8 @@ function(serra_add_python_test name)
 endfunction()
 
 serra_add_python_test(operators
-  test_operators.py test_binding.py test_attention.py test_embedding.py)
+  test_operators.py test_binding.py test_attention.py test_embedding.py test_index_files.py
+  --serra=$<TARGET_FILE:serra-cli>)
 serra_add_python_test(compile test_compile.py)
 serra_add_python_test(training test_training.py)
 serra_add_python_test(wheel test_wheel.py)

@@ -51,13 +51,13 @@ class Case:
         )
 
 
-def make_cases(lengths=LENGTHS):
+def make_cases(lengths=LENGTHS, bound=BOUND):
     generator = torch.Generator().manual_seed(0)
 
     def random(*shape):
         return torch.randn(shape, generator=generator)
 
-    lengths, N = list(lengths), BOUND
+    lengths, N = list(lengths), bound
     squares = [n * n for n in lengths]
     B, S, Q = len(lengths), sum(lengths), sum(squares)
     offsets, square_offsets = offsets_of(lengths), offsets_of(squares)

@@ -11,6 +11,7 @@ pytest.register_assert_rewrite("cases")
 
 def pytest_addoption(parser):
     parser.addoption("--golden", type=Path, help="the folder of golden cases")
+    parser.addoption("--serra", type=Path, help="the serra command")
     parser.addoption("--fbgemm", choices=["absent", "first", "last"], default="absent")
 
 

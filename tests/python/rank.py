@@ -6,6 +6,7 @@ import sys
 from datetime import timedelta
 from pathlib import Path
 
+import pytest
 import torch
 import torch.distributed as dist
 from cases import assert_near
@@ -80,11 +81,12 @@ def start_again(rank):
         tables.eval()(*bags)
     tables.synchronize()
     assert equal_on_both(tables.tables)
-    for mode in (True, False):
-        tables.reset_parameters()
-        assert not equal_on_both(tables.tables)
-        tables.train(mode)(*bags).sum().backward()
-        assert equal_on_both(tables.tables)
+    tables.reset_parameters()
+    assert not equal_on_both(tables.tables)
+    with pytest.raises(serra.ArgumentError, match="may differ among the ranks"):
+        tables.eval()(*bags).sum().backward()
+    tables.train()(*bags).sum().backward()
+    assert equal_on_both(tables.tables)
     grouped = EmbeddingTables(SHAPES, process_group=dist.group.WORLD)
     assert copy.deepcopy(grouped).tables[0].equal(grouped.tables[0])
 

@@ -8,6 +8,7 @@ import pickle
 import pytest
 import torch
 from cases import D, assert_near, offsets_of
+from torch.utils.checkpoint import checkpoint
 from twins import RATE, SHAPES, PlainTables, random_bags
 
 import serra
@@ -115,6 +116,23 @@ def test_what_would_lose_the_tables_is_refused():
         torch.export.export(tables, bags)
     with pytest.raises(NotImplementedError, match="shared memory"):
         tables.share_memory()
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_checkpointing_does_not_look_up_rows_that_it_has_changed(reentrant):
+    tables = EmbeddingTables(SHAPES)
+    twin = copy.deepcopy(tables)
+    bags, x = random_bags(0)[:2], torch.ones(1, requires_grad=True)
+
+    def block(x):
+        return checkpoint(lambda x: x * tables(*bags), x, use_reentrant=reentrant)
+
+    for _ in range(2):
+        block(x).sum().backward()
+        twin(*bags).sum().backward()
+    assert tables.tables[0].equal(twin.tables[0])
+    with pytest.raises(NotImplementedError, match="outside the checkpointed function"):
+        block(block(x)).sum().backward()
 
 
 def test_the_anchor_suits_what_takes_parameters():

@@ -8,7 +8,17 @@ from pathlib import Path
 
 import pytest
 import torch
-from cases import BOUND, CASES, D, as_tuple, assert_near, check_case, offsets_of, strided
+from cases import (
+    BOUND,
+    CASES,
+    D,
+    as_tuple,
+    assert_near,
+    check_case,
+    make_cases,
+    offsets_of,
+    strided,
+)
 
 import serra
 import serra.torch
@@ -93,11 +103,19 @@ def test_sll(name, layout):
     check_case(getattr(fbgemm, name), CASES[name], LAYOUTS[layout])
 
 
-def test_a_batch_of_empty_segments_may_have_the_bound_0():
-    x, offsets = torch.ones(0, D), offsets_of([0, 0])
-    assert fbgemm.sll_jagged_softmax(x, offsets, 0).shape == (0, D)
-    assert fbgemm.sll_jagged_dense_elementwise_add(x, offsets, x.view(2, 0, D), 0).shape == (0, D)
-    assert fbgemm.sll_jagged_jagged_bmm(x, x, offsets, 0, False).equal(torch.zeros(2, D, D))
+@pytest.mark.parametrize("name", SLL)
+def test_a_batch_of_empty_segments_may_have_the_bound_0(name):
+    case = make_cases((0, 0), bound=0)[name]
+    leaves = case.leaves()
+    outs = as_tuple(getattr(fbgemm, name)(*leaves))
+    expected = case.reference(*leaves[: case.reference.__code__.co_argcount])
+    torch.testing.assert_close(outs, as_tuple(expected))
+    if case.differentiable:
+        outs[0].sum().backward()
+        assert not any(leaves[at].grad.any() for at in case.differentiable)
+
+
+def test_rows_need_a_bound():
     with pytest.raises(serra.ArgumentError, match="at least 1"):
         fbgemm.sll_jagged_softmax(torch.ones(1, D), offsets_of([1]), 0)
 

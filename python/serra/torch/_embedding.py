@@ -25,7 +25,7 @@ def _numbers(given: Sequence[int] | Tensor) -> list[int]:
 
 
 class EmbeddingTables(torch.nn.Module):  # type: ignore[misc]
-    """Looks up many tables in one launch. Each backward pass updates the rows that were used.
+    """Looks up many tables in one launch. The backward pass of each call updates its rows.
 
     The tables are not parameters: the module's own optimizer trains them. Its one parameter,
     `anchor`, has one unused element, and only tells autograd whether they train.
@@ -125,8 +125,8 @@ class EmbeddingTables(torch.nn.Module):  # type: ignore[misc]
         """
         if torch.compiler.is_exporting():
             raise NotImplementedError(
-                "EmbeddingTables: torch.export would leave the tables out; "
-                "call torch.ops.serra.embedding_lookup with lookup_arguments() instead"
+                "EmbeddingTables: torch.export would leave the tables out; take lookup_arguments() "
+                "beforehand, and pass them to torch.ops.serra.embedding_lookup"
             )
         widths, batch_sizes = self._tables.widths, _numbers(batch_sizes)
         if not self._tables.pooled:

@@ -97,19 +97,33 @@ def _or_else(route: Function, original: Any, keys: torch.DispatchKeySet, *values
     return original.call_boxed(keys, *values)
 
 
+def _taking_bound_0(name: str) -> Function:
+    """The longest of a batch of empty segments is 0, and Serra's bounds start at 1."""
+    op = getattr(torch.ops.serra, name).default
+    names = [argument.name for argument in op._schema.arguments]
+    bound = next(at for at, each in enumerate(names) if each in ("N", "max_seq_len", "max_length"))
+    jagged = names.index("b") if "b" in names else 0
+
+    def route(*values: Any) -> Any:
+        if values[bound] != 0 or values[jagged].numel() != 0:
+            return op(*values)
+        # Dense arguments that reach to the bound grow with it.
+        grown = list(values)
+        grown[bound] = 1
+        if name == "sll_jagged_dense_flash_attention":
+            grown[3] = torch.nn.functional.pad(values[3], (0, 0, 0, 1))
+        if name == "sll_jagged_dense_elementwise_mul_jagged_out":
+            grown[1] = torch.nn.functional.pad(values[1], (0, 1, 0, 1))
+        out = op(*grown)
+        return out[:, :0, :0] if name == "sll_jagged2_to_padded_dense" else out
+
+    return route
+
+
 def _route_sll(library: torch.library.Library, name: str, schema: str) -> None:
     if not hasattr(torch.ops.fbgemm, name):
         library.define(schema, tags=torch.Tag.pt2_compliant_tag)
-    op = getattr(torch.ops.serra, name).default
-    names = [argument.name for argument in op._schema.arguments]
-    bound = next((at for at, each in enumerate(names) if each in ("N", "max_seq_len")), None)
-
-    def route(*values: Any) -> Any:
-        # The longest of a batch of empty segments is 0, and Serra's bounds start at 1.
-        if bound is not None and values[bound] == 0 and values[0].numel() == 0:
-            values = (*values[:bound], 1, *values[bound + 1 :])
-        return op(*values)
-
+    route = _taking_bound_0(name)
     for key in _KEYS:
         library.impl(name, route, key)
     torch.library.register_fake(f"fbgemm::{name}", route, lib=library, allow_override=True)

@@ -21,7 +21,7 @@ _live: weakref.WeakValueDictionary[int, "Tables"] = weakref.WeakValueDictionary(
 def _find(handle: Tensor) -> "Tables":
     if (tables := _live.get(int(handle))) is None:
         raise ArgumentError(
-            "EmbeddingTables: the module that this graph was traced from is not in this process"
+            "EmbeddingTables: the module that this graph was traced from no longer exists"
         )
     return tables
 
@@ -43,6 +43,8 @@ class Tables:
         self.widths = [shapes[table][1] for table in options["feature_tables"]]
         self.pooled = options["pooling"] != "none"
         self.in_step = False
+        # Whether an update has come since the last lookup.
+        self.updated = False
         # Random, so that a saved trace meets no stranger's tables. A tensor, so that one compiled
         # graph serves all modules of a shape.
         with torch.inference_mode(False):
@@ -91,11 +93,15 @@ class Tables:
         self.in_step = True
 
     def update(self, bags: Bags, gradient: Tensor, weights_gradient: Tensor | None) -> None:
+        self.updated = True
         if (group := self.replicas()) is None:
             _core.tables_backward(self.native, bags.fields(), gradient, weights_gradient)
             return
         if not self.in_step:
-            self.synchronize()
+            raise ArgumentError(
+                "EmbeddingTables: this gradient is of tables that may differ among the ranks; "
+                "call train() or synchronize() before the forward pass"
+            )
         joined = JoinedBatch(bags, gradient, self.widths, self.pooled, group)
         of_all = None if weights_gradient is None else torch.empty_like(joined.bags.weights)
         _core.tables_backward(self.native, joined.bags.fields(), joined.gradient, of_all)
@@ -126,6 +132,12 @@ def _empty_lookup(
 def _lookup(*values: Any) -> list[Tensor]:
     _, handle, indices, offsets, weights, batch_sizes, *_, trains = values
     tables = _find(handle)
+    if tables.updated and torch._C._current_graph_task_id() != -1:
+        raise NotImplementedError(
+            "EmbeddingTables: a backward pass has updated the tables, so an earlier lookup cannot "
+            "be computed again; look up outside the checkpointed function"
+        )
+    tables.updated = False
     if trains and not tables.in_step:
         tables.synchronize()
     out, *copies = _empty_lookup(*values)

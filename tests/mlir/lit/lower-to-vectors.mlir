@@ -85,3 +85,19 @@ func.func @carried_row(%x: !tile.ptr<f32>, %y: !tile.ptr<f32>, %n: i64, %f: f32)
   tile.store %y[%zero, %zero] shape [%n, %n] strides [%n, %one], %sum : tensor<1x64xf32>
   return
 }
+
+// A product that only a difference reads is fused with it here, whatever blocks LLVM would make.
+// CHECK-LABEL: llvm.func @multiply_add
+// CHECK: %[[MINUS:.*]] = arith.negf
+// CHECK: llvm.intr.fmuladd(%[[MINUS]],
+// CHECK-NOT: arith.subf
+// CHECK: llvm.return
+func.func @multiply_add(%x: !tile.ptr<f32>, %y: !tile.ptr<f32>, %n: i64, %f: f32) {
+  %zero = arith.constant 0 : i64
+  %one = arith.constant 1 : i64
+  %0 = tile.load %x[%zero] shape [%n] strides [%one] fill %f : tensor<8xf32>
+  %1 = arith.mulf %0, %0 : tensor<8xf32>
+  %2 = arith.subf %0, %1 : tensor<8xf32>
+  tile.store %y[%zero] shape [%n] strides [%one], %2 : tensor<8xf32>
+  return
+}
