@@ -11,6 +11,7 @@ set(SERRA_PUBLIC_FOLDERS runtime dsl jit ops graph)
 
 # Parsing the standard library takes over half of a file's time, so targets share it precompiled.
 # Clang takes such a header only at the optimisation level that made it, so each level has its own.
+# GCC gets the same headers, so that no file builds with one compiler only for want of an include.
 function(serra_share_headers target)
   get_target_property(own ${target} PRECOMPILE_HEADERS)
   get_target_property(borrowed ${target} PRECOMPILE_HEADERS_REUSE_FROM)
@@ -52,8 +53,11 @@ function(serra_configure target)
     -Wall -Wextra -Wno-unused-parameter -Wno-missing-field-initializers
     -fPIC -ffunction-sections -fdata-sections $<$<BOOL:${SERRA_WERROR}>:-Werror>)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
-  if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND NOT "ALONE" IN_LIST ARGN)
-    target_compile_options(${target} PRIVATE "SHELL:-Xclang -fno-pch-timestamp")
+  # GCC finds optionals uninitialised inside the standard library's own swap.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+  if(NOT "ALONE" IN_LIST ARGN)
+    target_compile_options(${target} PRIVATE
+      "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
     # Once its folder has said all there is to say of the target.
     cmake_language(EVAL CODE "cmake_language(DEFER CALL serra_share_headers ${target})")
   endif()

@@ -3,6 +3,7 @@
 #include "runtime/lib/copy_guard.h"
 #include "runtime/lib/fail.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace serra::jit {

@@ -3,6 +3,8 @@
 #include "runtime/lib/fail.h"
 
 #include <algorithm>
+#include <array>
+#include <vector>
 
 namespace serra::jit {
 namespace {

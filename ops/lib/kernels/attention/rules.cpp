@@ -65,8 +65,9 @@ std::array<jit::Definition, 2> define(LibraryRule which) {
   return {jit::Definition(forward), jit::Definition(backward)};
 }
 
-const std::array definitions{define(LibraryRule::textbook), define(LibraryRule::basic),
-                             define(LibraryRule::masked), define(LibraryRule::biased)};
+[[maybe_unused]] const std::array definitions{
+    define(LibraryRule::textbook), define(LibraryRule::basic), define(LibraryRule::masked),
+    define(LibraryRule::biased)};
 
 } // namespace
 } // namespace ops
