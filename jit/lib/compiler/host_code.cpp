@@ -1,9 +1,9 @@
 #include "jit/lib/compiler/host_code.h"
 
 #include "runtime/lib/fail.h"
+#include "serra/mlir/Target/BackEnds.h"
 
 #include "llvm/ExecutionEngine/Orc/LLJIT.h"
-#include "llvm/Support/TargetSelect.h"
 
 namespace serra::jit {
 namespace {
@@ -22,7 +22,7 @@ T checked(llvm::Expected<T> result) {
 /// Never destroyed, as kernels may outlive any other static object.
 llvm::orc::LLJIT& linker() {
   static llvm::orc::LLJIT* jit = [] {
-    llvm::InitializeNativeTarget();
+    mlir::tile::initializeBackEnds();
     // Kernels have no constructors and never unwind, so they need no platform support.
     llvm::orc::LLJITBuilder builder;
     builder.setPlatformSetUp(llvm::orc::setUpInactivePlatform)

@@ -1,12 +1,18 @@
 #include "mlir/lib/Target/Codegen.h"
 
+#include "serra/mlir/Target/BackEnds.h"
+
 #include "mlir/Target/LLVMIR/Export.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
 #include "llvm/IR/OptBisect.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Passes/PassBuilder.h"
+#include "llvm/Support/CommandLine.h"
+#include "llvm/Support/TargetSelect.h"
 #include "llvm/Target/TargetMachine.h"
+
+#include <mutex>
 
 namespace mlir::tile {
 namespace {
@@ -43,7 +49,22 @@ void optimize(llvm::Module& module, llvm::TargetMachine& machine, StringRef pipe
 
 } // namespace
 
+void initializeBackEnds() {
+  static std::once_flag initialized;
+  std::call_once(initialized, [] {
+    if (llvm::InitializeNativeTarget() || llvm::InitializeNativeTargetAsmPrinter())
+      llvm::report_fatal_error("LLVM was built without a back end for this processor");
+    LLVMInitializeNVPTXTargetInfo();
+    LLVMInitializeNVPTXTarget();
+    LLVMInitializeNVPTXTargetMC();
+    LLVMInitializeNVPTXAsmPrinter();
+    // Shared addresses fit in 32 bits, but only an option of the back end says so.
+    llvm::cl::getRegisteredOptions()["nvptx-short-ptr"]->addOccurrence(0, "", "true");
+  });
+}
+
 FailureOr<std::string> generateCode(ModuleOp module, const CodegenOptions& options) {
+  initializeBackEnds();
   llvm::Triple triple(options.triple);
   std::string error;
   const llvm::Target* target = llvm::TargetRegistry::lookupTarget(triple, error);

@@ -4,7 +4,6 @@
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringMap.h"
-#include "llvm/Support/TargetSelect.h"
 #include "llvm/TargetParser/Host.h"
 
 namespace mlir::tile {
@@ -22,13 +21,6 @@ constexpr StringLiteral kPasses =
 constexpr int64_t kLargeKernel = 6000;
 constexpr StringLiteral kSkippedIfLarge[] = {"Loop Strength Reduction",
                                              "Canonicalize Freeze Instructions in Loops"};
-
-void initializeHost() {
-  static const bool failed =
-      llvm::InitializeNativeTarget() || llvm::InitializeNativeTargetAsmPrinter();
-  if (failed)
-    llvm::report_fatal_error("LLVM was built without a back end for this processor");
-}
 
 } // namespace
 
@@ -54,7 +46,6 @@ bool CpuTarget::has(StringRef feature) const {
 }
 
 FailureOr<std::string> emitHostCode(ModuleOp module, const CpuTarget& target, HostFormat format) {
-  initializeHost();
   int64_t size = 0;
   module.walk([&](Operation*) { ++size; });
   return generateCode(

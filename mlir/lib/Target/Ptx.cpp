@@ -5,10 +5,7 @@
 
 #include "mlir/Support/FileUtilities.h"
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/Support/TargetSelect.h"
 #include "llvm/Support/ToolOutputFile.h"
-
-#include <mutex>
 
 namespace mlir::tile {
 #define GEN_PASS_DEF_EMITPTX
@@ -62,15 +59,6 @@ struct EmitPtx : impl::EmitPtxBase<EmitPtx> {
 } // namespace
 
 FailureOr<std::string> emitPtx(ModuleOp module, unsigned arch) {
-  static std::once_flag initialized;
-  std::call_once(initialized, [] {
-    LLVMInitializeNVPTXTargetInfo();
-    LLVMInitializeNVPTXTarget();
-    LLVMInitializeNVPTXTargetMC();
-    LLVMInitializeNVPTXAsmPrinter();
-    // Shared addresses fit in 32 bits, but only an option of the back end says so.
-    llvm::cl::getRegisteredOptions()["nvptx-short-ptr"]->addOccurrence(0, "", "true");
-  });
   if (arch < 80)
     return module.emitError("expected a compute capability of at least 80, got ") << arch;
   // Any later GPU runs PTX for sm_80. Only Hopper has instructions of its own here.
