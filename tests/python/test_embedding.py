@@ -112,7 +112,7 @@ def test_the_pure_lookup_reads_the_same_tables():
 def test_what_would_lose_the_tables_is_refused():
     tables = EmbeddingTables(SHAPES)
     bags = random_bags(0)[:2]
-    with pytest.raises(NotImplementedError, match="torch.export would leave the tables out"):
+    with pytest.raises(NotImplementedError, match=r"torch\.export would leave the tables out"):
         torch.export.export(tables, bags)
     with pytest.raises(NotImplementedError, match="shared memory"):
         tables.share_memory()

@@ -90,7 +90,7 @@ class EmbeddingTables(torch.nn.Module):  # type: ignore[misc]
         self._tables.in_step = False
 
     def synchronize(self) -> None:
-        """Gives all replicas the first rank's tables and optimizer state. All ranks must call it."""
+        """Gives replicas the first rank's tables and optimizer state. All ranks must call it."""
         self._tables.synchronize()
 
     @property
