@@ -60,6 +60,7 @@ void buildCpuPipeline(OpPassManager& pm, const CpuPipelineOptions& options) {
   CpuTarget target = CpuTarget::withFeatures(options.features);
   kernel.addPass(createPromoteHalves({/*dots=*/true, target.multipliesPairs()}));
   kernel.addPass(createCSEPass());
+  kernel.addPass(createSplitListedRows());
   kernel.addPass(createHoistScalars());
   pm.addPass(createLowerToVectors({options.features}));
   // Buffers exist only once the lowering has chosen which tiles to store.

@@ -23,6 +23,32 @@ DEVICE_TEST_CASE("parts of views never reach outside the whole", "[memory]") {
   CHECK(download(out) == Values{3, 4, -1, -1, -1, -1, 2, 5, 2, -1});
 }
 
+DEVICE_TEST_CASE("listed rows are filled where a row or a column is missing", "[memory]") {
+  constexpr i64 rows = 5, columns = 70, width = 32;
+  const Values list = {3, -1, 0, rows, 4, 3};
+  const Tensor table = upload(stream, DType::f32, {rows, columns}, iota(rows * columns));
+  Kernel sum("sum", [](const Dense<f32>& x, const Dense<i64>& numbers, const Scalar<i64>& first,
+                       const Dense<f32>& y) {
+    Tile total = zeros<f32>({1, width});
+    for (Tile at : range(0, numbers.rows()))
+      total += load(x, {load(numbers, {at}), first}, {1, width}, 1000);
+    store(y, {0, 0}, total);
+  });
+  for (i64 first : {-40, -1, 0, 38, 39, 70}) {
+    CAPTURE(first);
+    Tensor out = poisoned(stream, DType::f32, {1, width});
+    sum.launch(stream, 1, table, upload(stream, DType::i64, list), first, out);
+    Values expected(width);
+    for (double row : list) {
+      for (i64 column = first; column < first + width; ++column) {
+        const bool inside = row >= 0 && row < rows && column >= 0 && column < columns;
+        expected[column - first] += inside ? row * columns + static_cast<double>(column) : 1000;
+      }
+    }
+    CHECK(download(out) == expected);
+  }
+}
+
 DEVICE_TEST_CASE("addresses have 64 bits", "[memory]") {
   // Only the pages that are touched take memory.
   constexpr i64 row = 524288;

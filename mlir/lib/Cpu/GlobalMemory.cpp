@@ -1,5 +1,6 @@
 // The CPU's accesses to a kernel's arguments: windows, gathers, scatters and atomics.
 
+#include "mlir/lib/Cpu/ListedRows.h"
 #include "mlir/lib/Cpu/VectorLowering.h"
 #include "mlir/lib/Lowering/Atomics.h"
 
@@ -81,6 +82,13 @@ VectorLowering::WindowAccess VectorLowering::locate(WindowOpInterface op, const 
   WindowAccess access{addressIn(op, at), b.boolean(true)};
   for (unsigned axis = 0; axis < shape.size(); ++axis) {
     Value start = scalar(op.getIndex()[axis]);
+    if (shape[axis] == 1 && axis != inner) {
+      // One comparison tests both ends, since a negative start is a large unsigned one.
+      Value end = b.max(scalar(op.getShape()[axis]), b.i64(0));
+      access.rowInside =
+          b.bitAnd(access.rowInside, b.compare(arith::CmpIPredicate::ult, start, end));
+      continue;
+    }
     Value low = isNonNegative(op.getIndex()[axis])
                     ? b.i64(0)
                     : b.clamp(b.sub(b.i64(0), start), 0, shape[axis]);
@@ -96,8 +104,10 @@ VectorLowering::WindowAccess VectorLowering::locate(WindowOpInterface op, const 
     else
       access.rowInside = b.bitAnd(access.rowInside, inside);
   }
-  access.masksAlways =
-      target.has("avx512bw") && access.mayBePartial(at.width) && shape[inner] <= kMaxMaskedWidth;
+  // A masked load waits for its line even if no lane is wanted, and what follows a listed row has
+  // not been prefetched.
+  access.masksAlways = target.has("avx512bw") && access.mayBePartial(at.width) &&
+                       shape[inner] <= kMaxMaskedWidth && !listEntryOf(op);
   if (at.width > 1 && !matchPattern(op.getStrides()[inner], m_One())) {
     Value steps = b.splat(scalar(op.getStrides()[inner]), at.width);
     access.address =

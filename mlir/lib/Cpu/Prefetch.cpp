@@ -8,6 +8,7 @@
 //
 // No processor foresees rows that a list names. A loop that walks such a list looks ahead in it.
 
+#include "mlir/lib/Cpu/ListedRows.h"
 #include "mlir/lib/Cpu/VectorLowering.h"
 
 #include "mlir/IR/Matchers.h"
@@ -19,23 +20,12 @@ namespace {
 constexpr int64_t kAheadBytes = 4096;
 constexpr int64_t kPageBytes = 4096;
 constexpr int64_t kAheadEntries = 16;
+/// The processor's own prefetcher follows a row that is longer.
+constexpr int64_t kListedRowBytes = 1024;
 
 /// Into the L2 cache, which can wait for more lines at once than the L1.
 void prefetch(Emitter& b, Value address) {
   LLVM::Prefetch::create(b, address, /*write=*/0, /*hint=*/2, /*data=*/1);
-}
-
-/// If `op` loads one row whose number its loop has read from a list, the read of that number.
-GatherOp listEntryOf(Operation* op) {
-  auto load = dyn_cast<LoadOp>(op);
-  auto loop = dyn_cast<scf::ForOp>(op->getParentOp());
-  if (!load || !loop || load.getType().getRank() != 2 || load.getType().getDimSize(0) != 1 ||
-      !matchPattern(load.getStrides()[1], m_One()))
-    return {};
-  Value number = load.getIndex()[0];
-  if (auto widened = number.getDefiningOp<arith::ExtSIOp>())
-    number = widened.getIn();
-  return loop.isDefinedOutsideOfLoop(number) ? GatherOp() : number.getDefiningOp<GatherOp>();
 }
 
 bool isTranscendental(Operation* op, ArrayRef<int64_t> shape) {
@@ -129,8 +119,13 @@ void VectorLowering::prefetchListedRow(LoadOp op) {
     Type element = lowerType(type.getElementType());
     Value start = b.advance(scalar(op.getBase()), element, b.add(row, scalar(op.getIndex()[1])));
     Value columns = count({{op.getIndex()[1], op.getShape()[1]}}, type.getDimSize(1));
-    b.loop(b.i64(0), columns, kCacheLine / elementBytes(type),
-           [&](Value column) { prefetch(b, b.advance(start, element, column)); });
+    // With no loop or branch, either of which slows a lookup. A masked load waits for the lines of
+    // its idle lanes too, so the row ends with its last vector. It need not begin a line, so that
+    // end may be in one line more.
+    Value last = b.bitOr(b.add(columns, -1), b.i64(widthFor(type.getShape()) - 1));
+    int64_t bytes = std::min(type.getDimSize(1) * elementBytes(type), kListedRowBytes);
+    for (int64_t at = 0; at < bytes + kCacheLine; at += kCacheLine)
+      prefetch(b, b.advance(start, element, b.min(last, b.i64(at / elementBytes(type)))));
   });
 }
 

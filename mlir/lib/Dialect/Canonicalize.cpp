@@ -98,6 +98,16 @@ LogicalResult narrowPrefixMask(arith::CmpIOp op, PatternRewriter& rewriter) {
   return success();
 }
 
+/// A loop's counter is never below its start, so what it indexes needs no lower bound.
+LogicalResult dropCounterBound(arith::CmpIOp op, PatternRewriter& rewriter) {
+  scf::ForOp loop = scf::getForInductionVarOwner(op.getLhs());
+  if (!loop || loop.getUnsignedCmp() || op.getPredicate() != arith::CmpIPredicate::sge ||
+      op.getRhs() != loop.getLowerBound())
+    return rewriter.notifyMatchFailure(op, "does not compare a counter with its start");
+  rewriter.replaceOpWithNewOp<arith::ConstantOp>(op, rewriter.getBoolAttr(true));
+  return success();
+}
+
 LogicalResult dropExitThatNeverHappens(ExitIfOp op, PatternRewriter& rewriter) {
   if (!matchPattern(op.getCondition(), m_Zero()))
     return rewriter.notifyMatchFailure(op, "the condition may hold");
@@ -125,6 +135,7 @@ void TileDialect::getCanonicalizationPatterns(RewritePatternSet& patterns) const
   patterns.add(loadInMemoryOrder);
   patterns.add(storeInMemoryOrder);
   patterns.add(narrowPrefixMask);
+  patterns.add(dropCounterBound);
   patterns.add(dropExitThatNeverHappens);
   patterns.add(accumulateInDot);
 }

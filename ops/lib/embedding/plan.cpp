@@ -138,12 +138,14 @@ void Batch::look_up(const Tensor& out) {
   if (!call_.writes(out))
     return;
   const Stream& stream = call_.stream();
-  // A CPU runs ahead by itself.
-  const int rows_in_flight = stream.device().is_cpu() ? 1 : 4;
+  // A CPU runs ahead by itself, and its registers hold the sums of 128 columns.
+  const bool cpu = stream.device().is_cpu();
+  const int rows_in_flight = cpu ? 1 : 4;
+  const int strip = cpu ? std::min(lookup_.strip(), 128) : lookup_.strip();
   lookup_kernel().launch(stream, grid(), one_warp, lookup_.tables(), lookup_.cache, bags(),
                          weights(), out, lookup_.pooling, lookup_.bits,
                          lookup_.alignment(stream.device()), bags_per_program(), rows_in_flight,
-                         lookup_.strip());
+                         strip);
 }
 
 Grouping::Grouping(Call& call, Batch& batch, Pooling pooling, i64 ids, i64 sets,

@@ -30,3 +30,21 @@ func.func @accumulate(%a: tensor<4x4xf32>, %c: tensor<4x4xf32>) -> tensor<4x4xf3
   %1 = arith.addf %c, %0 : tensor<4x4xf32>
   return %1 : tensor<4x4xf32>
 }
+
+// Only the counter's own start is known to be below it.
+// CHECK-LABEL: @counter_bound
+// CHECK: scf.for %[[I:[^ ]*]] =
+// CHECK-NEXT: %[[OTHER:.*]] = arith.cmpi sge, %[[I]], %arg2
+// CHECK-NEXT: tile.gather %arg0[%[[I]]] if %[[OTHER]]
+func.func @counter_bound(%p: !tile.ptr<i64>, %start: i64, %other: i64, %end: i64) -> i64 {
+  %one = arith.constant 1 : i64
+  %sum = scf.for %i = %start to %end step %one iter_args(%before = %one) -> i64 : i64 {
+    %always = arith.cmpi sge, %i, %start : i64
+    %sometimes = arith.cmpi sge, %i, %other : i64
+    %both = arith.andi %always, %sometimes : i1
+    %entry = tile.gather %p[%i] if %both, %one : i64
+    %after = arith.addi %before, %entry : i64
+    scf.yield %after : i64
+  }
+  return %sum : i64
+}

@@ -106,6 +106,11 @@ def EmitPtx : Pass<"tile-emit-ptx", "::mlir::ModuleOp"> {
 
 //===--- CPU --------------------------------------------------------------------------------===//
 
+def SplitListedRows : Pass<"tile-split-listed-rows", KernelOp> {
+  let summary = "Give a loop over a list of rows a version whose columns need no bounds";
+  let dependentDialects = [TileDialect];
+}
+
 def HoistScalars : Pass<"tile-hoist-scalars", KernelOp> {
   let summary = "Compute scalars as early as possible, so that bounds precede the work they limit";
 }
