@@ -138,7 +138,7 @@ void Batch::look_up(const Tensor& out) {
   if (!call_.writes(out))
     return;
   const Stream& stream = call_.stream();
-  // A CPU runs ahead by itself, and its registers hold the sums of 128 columns.
+  // A CPU runs ahead by itself, and its registers hold the sums of 128 columns at most.
   const bool cpu = stream.device().is_cpu();
   const int rows_in_flight = cpu ? 1 : 4;
   const int strip = cpu ? std::min(lookup_.strip(), 128) : lookup_.strip();
