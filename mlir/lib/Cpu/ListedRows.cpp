@@ -59,14 +59,10 @@ void split(scf::ForOp loop) {
     allThere = b.bitAnd(allThere, b.atLeast(first, b.i64(0)));
     allThere = b.bitAnd(allThere, b.atLeast(left, b.i64(row.getType().getDimSize(1))));
   }
-  auto choice = scf::IfOp::create(b, loop.getResultTypes(), allThere, /*addThenBlock=*/true,
-                                  /*addElseBlock=*/true);
-  loop->replaceAllUsesWith(choice);
   IRMapping copies;
-  b.setInsertionPointToStart(choice.thenBlock());
-  scf::YieldOp::create(b, b.clone(*loop, copies)->getResults());
-  b.setInsertionPointToStart(choice.elseBlock());
-  loop->moveBefore(scf::YieldOp::create(b, loop.getResults()));
+  auto unbounded = [&] { return Values(b.clone(*loop, copies)->getResults()); };
+  auto asItWas = [&] { return Values(b.clone(*loop)->getResults()); };
+  loop->replaceAllUsesWith(b.branch(allThere, unbounded, asItWas));
 
   // Each becomes a load from an array that is exactly as wide as the tile.
   for (LoadOp row : rows) {
@@ -77,6 +73,7 @@ void split(scf::ForOp loop) {
     copy.getIndexMutable()[1].assign(b.i64(0));
     copy.getShapeMutable()[1].assign(b.i64(copy.getType().getDimSize(1)));
   }
+  loop.erase();
 }
 
 struct SplitListedRows : impl::SplitListedRowsBase<SplitListedRows> {
