@@ -198,6 +198,26 @@ TEST_CASE("an exported model has its operators' kernels for every mix of its dim
   CHECK(entries[0].variants == 4);
 }
 
+TEST_CASE("a graph that is compiled while precompiling has its constant parts") {
+  graph::Graph graph;
+  const graph::Value w = graph.constant("w", DType::f32, {64});
+  graph.output("y", graph.input("x", DType::f32, {64}) + (w + w));
+  const Tensor steps = upload({}, DType::f32, iota(64));
+  Exporter exporter({"cpu"});
+  std::vector<graph::Model> models;
+  precompile([&] {
+    models.push_back(compile(graph, Device::cpu(), {{"w", steps}}));
+    CHECK(is_precompiling());
+  });
+  exporter.add([&](const Stream&) { add_model(exporter, "m", graph, {{"w", steps}}); });
+  models.push_back(graph::load_model(reloaded(exporter), "m", Device::cpu()));
+  for (const graph::Model& model : models) {
+    const Tensor y = graph::Context(model, Device::cpu()).run({{"x", steps}}).at("y");
+    for (int at = 0; const double value : download(y))
+      REQUIRE(value == 3 * at++);
+  }
+}
+
 TEST_CASE("a model that needs a kernel for each value of a dimension is refused") {
   graph::Graph graph;
   const graph::Value x = graph.input("x", DType::f32, {1, 1, 1, graph.dimension("C", 1, 4096)});

@@ -5,7 +5,6 @@
 #include "graph/lib/run/stored_plan.h"
 #include "jit/lib/compiler/collection.h"
 #include "serra/graph/export.h"
-#include "serra/jit/control.h"
 
 #include <algorithm>
 
@@ -142,8 +141,6 @@ private:
 
 void add_model(Exporter& exporter, const std::string& name, const Graph& graph,
                const NamedTensors& weights, const CompileOptions& options) {
-  if (is_precompiling())
-    fail("add_model runs a graph's constant parts, so it cannot be called while precompiling");
   jit::Collection& collection = jit::Collection::of(exporter);
   std::vector<jit::ExportedModel>& models = collection.contents.models;
   jit::check_name("model", name);

@@ -6,6 +6,7 @@
 #include "runtime/lib/draft.h"
 #include "serra/graph/opt.h"
 
+#include "jit/lib/recorded_launch.h"
 #include "mlir/Pass/PassInstrumentation.h"
 
 #include <fcntl.h>
@@ -80,6 +81,11 @@ Graph optimize(const Graph& graph, Device device, const CompileOptions& options)
 
 Plan make_plan(const Graph& graph, Device device, const NamedTensors& weights,
                const CompileOptions& options, Coverage coverage) {
+  // Constant parts and trials must really run, even if the caller is precompiling.
+  struct Restore {
+    jit::LaunchState before = std::exchange(jit::launch_state(), {});
+    ~Restore() { jit::launch_state() = before; }
+  } restore;
   const detail::Module& module = *detail::Access::module(graph);
   const std::scoped_lock lock(module.session->mutex);
   auto* dialect = module.session->context.getLoadedDialect<ir::GraphDialect>();
