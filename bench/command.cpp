@@ -1,18 +1,13 @@
-#include "bench/command.h"
+// The command line of `serra bench`.
 
 #include "bench/bench.h"
 #include "bench/compiler/commands.h"
+#include "bench/embedding/benchmarks.h"
+#include "bench/sentences/bench.h"
 #include "tools/serra/options.h"
 
 namespace serra::cli {
 namespace {
-
-struct Choices {
-  DeviceOptions device;
-  BenchOptions bench;
-  CompilerBenchOptions compiler;
-  std::vector<std::filesystem::path> saved;
-};
 
 void add_output_options(CLI::App& command, ReportOptions& options) {
   command.add_flag("--json", options.json, "Print one JSON object a line");
@@ -59,83 +54,77 @@ void add_options(CLI::App& command, BenchOptions& options) {
       ->type_name("FILE");
 }
 
-struct CompilerCommands {
-  CompilerCommands(CLI::App& parent, CompilerBenchOptions& options)
-      : compile(parent.add_subcommand("compile", "Time cold compiles and hits in the disk cache")),
-        launch(parent.add_subcommand("launch", "Time the host's side of a warm launch")),
-        counts(parent.add_subcommand("counts", "Count GPU kernels' work beside Triton's")),
-        estimate(parent.add_subcommand("estimate", "Estimate times on an H100 by a model")) {
-    for (CLI::App* command : {compile, launch, counts, estimate}) {
-      const auto set_dtype = [&](const std::string& name) { options.dtype = float_types.at(name); };
-      command->add_option_function<std::string>("--dtype", set_dtype, "By default bf16")
-          ->check(CLI::IsMember(float_types));
-      command->add_flag("--json", options.json, "Print one JSON object a line");
-    }
-    for (CLI::App* command : {compile, counts}) {
-      command->add_option("--arch", options.architectures, "sm_80, sm_90a, or to compile, cpu")
-          ->delimiter(',');
-      command->add_option("--workload", options.workloads, "short or uniform")->delimiter(',');
-      command->add_option("--peers", options.python, "A Python with PyTorch and Triton")
-          ->type_name("PYTHON");
-    }
-    for (CLI::App* command : {compile, launch})
-      command->add_option("--rounds", options.rounds)->check(at_least_one)->capture_default_str();
-    compile->add_option("--direction", options.directions, "forward or backward")->delimiter(',');
-    counts->add_option("--op", options.operators, "attention, or one of the four *_bmm")
+void add_compiler_benchmarks(CLI::App& parent, const BenchOptions& outer) {
+  static CompilerBenchOptions options;
+  const auto add = [&](const char* name, const char* help, auto run) {
+    CLI::App* command = parent.add_subcommand(name, help);
+    add_named(*command, "--dtype", options.dtype, float_types, "By default bf16");
+    command->add_flag("--json", options.json, "Print one JSON object a line");
+    set_action(*command, [&outer, run] {
+      // As in `./dev bench`, the peers may be named before the subcommand.
+      if (options.python.empty())
+        options.python = outer.python;
+      return run(options);
+    });
+    return command;
+  };
+  CLI::App* compile =
+      add("compile", "Time cold compiles and hits in the disk cache", bench_compile);
+  CLI::App* launch = add("launch", "Time the host's side of a warm launch", bench_launch);
+  CLI::App* counts = add("counts", "Count GPU kernels' work beside Triton's", bench_counts);
+  CLI::App* estimate = add("estimate", "Estimate times on an H100 by a model", bench_estimate);
+  for (CLI::App* command : {compile, counts}) {
+    command->add_option("--arch", options.architectures, "sm_80, sm_90a, or to compile, cpu")
         ->delimiter(',');
-    counts->add_option("--segments", options.segments, "How many of the workload's to run")
-        ->check(at_least_one)
-        ->capture_default_str();
-    for (const auto& [name, list] : {std::pair("--op", &options.operators),
-                                     {"--workload", &options.workloads},
-                                     {"--direction", &options.directions},
-                                     {"--arch", &options.architectures}})
-      estimate->add_option(name, *list)->delimiter(',');
-    estimate->add_flag("--measure", options.measure, "Also time each job on the first GPU");
+    command->add_option("--workload", options.workloads, "short or uniform")->delimiter(',');
+    command->add_option("--peers", options.python, "A Python with PyTorch and Triton")
+        ->type_name("PYTHON");
   }
-
-  CLI::App *compile, *launch, *counts, *estimate;
-};
+  for (CLI::App* command : {compile, launch})
+    command->add_option("--rounds", options.rounds)->check(at_least_one)->capture_default_str();
+  compile->add_option("--direction", options.directions, "forward or backward")->delimiter(',');
+  counts->add_option("--op", options.operators, "attention, or one of the four *_bmm")
+      ->delimiter(',');
+  counts->add_option("--segments", options.segments, "How many of the workload's to run")
+      ->check(at_least_one)
+      ->capture_default_str();
+  for (const auto& [name, list] : {std::pair("--op", &options.operators),
+                                   {"--workload", &options.workloads},
+                                   {"--direction", &options.directions},
+                                   {"--arch", &options.architectures}})
+    estimate->add_option(name, *list)->delimiter(',');
+  estimate->add_flag("--measure", options.measure, "Also time each job on the first GPU");
+}
 
 } // namespace
 
-std::function<ExitStatus()> add_bench(CLI::App& command) {
-  const auto choices = std::make_shared<Choices>();
+void add_bench_commands(CLI::App& app) {
+  static DeviceOptions device;
+  static BenchOptions options;
+  static std::vector<std::filesystem::path> saved;
+  CLI::App& command = *app.add_subcommand("bench", "Check and time operators beside peers");
   command.require_subcommand(0, 1);
-  choices->device.add_all(command);
-  add_options(command, choices->bench);
-
-  CLI::App* summary = command.add_subcommand("summary", "Sum up the runs that --save kept");
-  summary->add_option("files", choices->saved, "JSON lines")->required();
-  add_output_options(*summary, choices->bench.report);
-
-  const CompilerCommands compiler(command, choices->compiler);
-
-  return [=] {
-    // As in `./dev bench`, the peers may be named before the subcommand.
-    if (choices->compiler.python.empty())
-      choices->compiler.python = choices->bench.python;
-    if (compiler.compile->parsed())
-      return bench_compile(choices->compiler);
-    if (compiler.launch->parsed())
-      return bench_launch(choices->compiler);
-    if (compiler.counts->parsed())
-      return bench_counts(choices->compiler);
-    if (compiler.estimate->parsed())
-      return bench_estimate(choices->compiler);
-    if (summary->parsed()) {
-      Report report(choices->bench.report);
-      report.load(choices->saved);
-      report.finish();
-      return success;
-    }
+  device.add_all(command);
+  add_options(command, options);
+  set_action(command, [] {
     // A script that names its operators finds one record for each workload and dtype.
-    if (BenchOptions& options = choices->bench;
-        options.report.json && !options.operators.empty() && options.directions.empty())
+    if (options.report.json && !options.operators.empty() && options.directions.empty())
       options.directions = {"forward"};
-    choices->bench.device = choices->device.open();
-    return bench(choices->bench);
-  };
+    options.device = device.open();
+    return bench(options);
+  });
+
+  CLI::App& summary = *command.add_subcommand("summary", "Sum up the runs that --save kept");
+  summary.add_option("files", saved, "JSON lines")->required();
+  add_output_options(summary, options.report);
+  summary.callback([] {
+    Report report(options.report);
+    report.load(saved);
+    report.finish();
+  });
+  add_compiler_benchmarks(command, options);
+  add_embedding_benchmarks(command);
+  add_sentence_benchmark(command);
 }
 
 } // namespace serra::cli

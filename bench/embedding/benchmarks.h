@@ -31,6 +31,7 @@ struct CompressionBench : TableBench {
   i64 compressed_tables = 10;
 };
 
+void add_embedding_benchmarks(CLI::App& bench);
 ExitStatus bench_embedding(const EmbeddingBench& options);
 ExitStatus bench_compression(const CompressionBench& options);
 

@@ -18,6 +18,7 @@ struct SentenceOptions {
   ReportOptions report;
 };
 
+void add_sentence_benchmark(CLI::App& bench);
 /// Gives `mismatch` if a result of Serra's is wrong.
 ExitStatus bench_sentences(const SentenceOptions& options);
 

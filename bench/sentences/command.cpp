@@ -1,4 +1,4 @@
-#include "bench/sentences/command.h"
+// The options of `serra bench sentences`.
 
 #include "bench/sentences/bench.h"
 #include "bench/sentences/report.h"
@@ -7,14 +7,10 @@
 
 namespace serra::cli {
 
-std::function<std::optional<ExitStatus>()> add_sentence_benchmark(CLI::App& bench) {
-  struct Choices {
-    SentenceOptions options;
-    int threads = 0;
-    std::filesystem::path saved;
-  };
-  const auto choices = std::make_shared<Choices>();
-  SentenceOptions& options = choices->options;
+void add_sentence_benchmark(CLI::App& bench) {
+  static SentenceOptions options;
+  static int threads = 0;
+  static std::filesystem::path saved;
   CLI::App* command = bench.add_subcommand("sentences", "Time a text encoder beside CPU runtimes");
   const auto add_list = [&](const char* name, std::vector<std::string>& list, const char* help,
                             const std::vector<std::string>& members) {
@@ -30,32 +26,30 @@ std::function<std::optional<ExitStatus>()> add_sentence_benchmark(CLI::App& benc
   command->add_option("--rounds", options.rounds, "How many turns each contestant takes")
       ->check(at_least_one)
       ->capture_default_str();
-  command->add_option("--threads", choices->threads, "How many CPU threads; by default all cores")
+  command->add_option("--threads", threads, "How many CPU threads; by default all cores")
       ->check(at_least_one);
   command->add_flag("--json", options.report.json, "Print one JSON object a line");
   command->add_option("--chart", options.report.chart, "Draw the times as SVG")->type_name("FILE");
   CLI::Option* save =
       command->add_option("--save", options.report.save, "Append the JSON lines to a file too")
           ->type_name("FILE");
-  command->add_option("--from", choices->saved, "Report a run that --save kept, and time nothing")
+  command->add_option("--from", saved, "Report a run that --save kept, and time nothing")
       ->type_name("FILE")
       ->excludes(save);
 
-  return [=]() -> std::optional<ExitStatus> {
-    if (!command->parsed())
-      return std::nullopt;
-    for (const CLI::Option* misplaced : command->get_parent()->get_options())
+  set_action(*command, [&bench] {
+    for (const CLI::Option* misplaced : bench.get_options())
       if (misplaced->count() > 0)
         fail("bench sentences takes its options after its name, but {} is before it",
              misplaced->get_name());
-    if (!choices->saved.empty()) {
-      SentenceReport(choices->options.report).load(choices->saved);
+    if (!saved.empty()) {
+      SentenceReport(options.report).load(saved);
       return success;
     }
-    if (choices->threads)
-      set_cpu_threads(choices->threads);
-    return bench_sentences(choices->options);
-  };
+    if (threads)
+      set_cpu_threads(threads);
+    return bench_sentences(options);
+  });
 }
 
 } // namespace serra::cli

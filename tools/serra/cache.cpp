@@ -1,6 +1,7 @@
-#include "tools/serra/cache.h"
+// serra cache: shows and clears the kernel cache.
 
 #include "serra/jit/cache.h"
+#include "tools/serra/commands.h"
 #include "tools/serra/json.h"
 #include "tools/serra/table.h"
 
@@ -85,7 +86,7 @@ void show_path(bool as_json) {
 
 } // namespace
 
-const CLI::App& add_cache_command(CLI::App& app) {
+void add_cache_command(CLI::App& app) {
   CLI::App& command = *app.add_subcommand("cache", "List or clear the compiled kernels on disk");
   command.require_subcommand(0, 1)->fallthrough();
   const CLI::Option* json = command.add_flag("--json")->description("Print one JSON object");
@@ -95,7 +96,6 @@ const CLI::App& add_cache_command(CLI::App& app) {
   command.callback([=] {
     (clears->parsed() ? clear : locates->parsed() ? show_path : list)(json->count());
   });
-  return command;
 }
 
 } // namespace serra::cli

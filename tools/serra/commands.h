@@ -4,6 +4,10 @@
 #include "serra/graph/compile.h"
 #include "tools/serra/case.h"
 
+namespace CLI { // NOLINT(readability-identifier-naming): the library's own name.
+class App;
+}
+
 namespace serra::cli {
 
 enum ExitStatus : int { success = 0, mismatch = 1, bad_input = 2, failure = 3 };
@@ -50,5 +54,23 @@ struct ProfileOptions {
 };
 
 ExitStatus profile(const ProfileOptions& options);
+
+struct ExportOptions {
+  /// Cases, and models if they end in .mlir or .onnx.
+  std::vector<std::filesystem::path> paths;
+  /// All but its path applies to each case.
+  CaseOptions cases;
+  ModelOptions models;
+  std::vector<std::string> targets;
+  std::filesystem::path output;
+  bool list = false;
+};
+
+ExitStatus run_export(const ExportOptions& options);
+
+// These declare their own options, and run once the command line has been parsed.
+void add_bench_commands(CLI::App& app);
+void add_index_commands(CLI::App& app);
+void add_cache_command(CLI::App& app);
 
 } // namespace serra::cli

@@ -1,4 +1,4 @@
-#include "tools/serra/export.h"
+// serra export: compiles cases and models ahead of time, and lists what a file holds.
 
 #include "serra/graph/export.h"
 #include "support/fail.h"
@@ -50,8 +50,7 @@ ExitStatus run_export(const ExportOptions& options) {
   if (std::ranges::none_of(options.paths, is_model) &&
       (!weights_file.empty() || options.models.compiles()))
     fail("--weights, --no-optimize, --quantize, --padding-mask and --strategy are for a model, "
-         "which is a .mlir "
-         "or .onnx file");
+         "which is a .mlir or .onnx file");
   if (std::ranges::all_of(options.paths, is_model) &&
       (options.cases.dtype || !options.cases.settings.empty()))
     fail("--dtype and --set are for an operator's case, and not for a model");

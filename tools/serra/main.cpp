@@ -1,13 +1,7 @@
 // The `serra` command: reads the options, and turns errors into exit statuses.
 
-#include "bench/command.h"
-#include "bench/embedding/command.h"
-#include "bench/sentences/command.h"
 #include "support/fail.h"
-#include "tools/serra/cache.h"
 #include "tools/serra/commands.h"
-#include "tools/serra/export.h"
-#include "tools/serra/indices/command.h"
 #include "tools/serra/models.h"
 #include "tools/serra/options.h"
 
@@ -15,11 +9,7 @@ namespace serra::cli {
 namespace {
 
 void add_case_changes(CLI::App& command, CaseOptions& options) {
-  command
-      .add_option_function<std::string>(
-          "--dtype", [&](const std::string& name) { options.dtype = float_types.at(name); },
-          "Convert the floating inputs")
-      ->check(CLI::IsMember(float_types));
+  add_named(command, "--dtype", options.dtype, float_types, "Convert the floating inputs");
   command.add_option("--set", options.settings, "Replace a scalar, as in allow_tf32=false")
       ->type_name("NAME=VALUE")
       ->allow_extra_args(false);
@@ -44,24 +34,19 @@ void add_model_options(CLI::App& command, ModelOptions& options) {
   command.add_option("--weights", options.weights, "A model's constants, as safetensors");
   add_dimensions(command, options);
   command.add_flag("--no-optimize", options.as_written, "Run each op of a model as it is written");
-  command
-      .add_option_function<std::string>(
-          "--strategy", [&](const std::string& name) { options.strategy = strategies.at(name); },
-          "The dynamic sizes that a model's kernels are chosen for; by default max")
-      ->check(CLI::IsMember(strategies));
+  add_named(command, "--strategy", options.strategy, strategies,
+            "The dynamic sizes that a model's kernels are chosen for; by default max");
   using enum graph::Quantization;
   static const std::map<std::string, graph::Quantization> quantizations{
       {"int8", int8}, {"f16", f16}, {"bf16", bf16}};
-  command
-      .add_option_function<std::string>(
-          "--quantize", [&](const std::string& name) { options.quantize = quantizations.at(name); },
-          "Run a model's products in fewer bits, which changes its results")
-      ->check(CLI::IsMember(quantizations));
+  add_named(command, "--quantize", options.quantize, quantizations,
+            "Run a model's products in fewer bits, which changes its results");
   command.add_option("--padding-mask", options.padding_mask,
                      "A model's input: where it is 0, output rows are unwanted, and written as 0");
 }
 
-CLI::App& add_run(CLI::App& app, RunOptions& options, DeviceOptions& device) {
+void add_run(CLI::App& app, DeviceOptions& device) {
+  static RunOptions options;
   CLI::App& command = *app.add_subcommand("run", "Run an operator on a case, or a model");
   add_case_options(command, options.input);
   command.get_option("case")->description(
@@ -74,18 +59,27 @@ CLI::App& add_run(CLI::App& app, RunOptions& options, DeviceOptions& device) {
   command.add_option("--repeat", options.repeat, "Time this many more calls")->check(at_least_one);
   command.add_option("--dump", options.dump, "Write each stage of compiling into this folder");
   command.add_flag("--json", options.json, "Print one JSON object");
-  return command;
+  set_action(command, [&] {
+    options.device = device.open();
+    return run(options);
+  });
 }
 
-CLI::App& add_profile(CLI::App& app, ProfileOptions& options, DeviceOptions& device) {
+void add_profile(CLI::App& app, DeviceOptions& device) {
+  static ProfileOptions options;
   CLI::App& command = *app.add_subcommand("profile", "Count a case's work on a simulated GPU");
   add_case_options(command, options.input);
   device.add_arch(command);
   command.add_flag("--json", options.json, "Print one JSON object");
-  return command;
+  set_action(command, [&] {
+    device.name = "sim";
+    options.device = device.open();
+    return profile(options);
+  });
 }
 
-CLI::App& add_export(CLI::App& app, ExportOptions& options) {
+void add_export(CLI::App& app) {
+  static ExportOptions options;
   CLI::App& command = *app.add_subcommand("export", "Compile cases and models ahead of time");
   command
       .add_option("files", options.paths, "Operators' cases, and models in .mlir or .onnx files")
@@ -99,17 +93,18 @@ CLI::App& add_export(CLI::App& app, ExportOptions& options) {
   CLI::Option* list = command.add_flag("--list", options.list, "Print what these exports hold");
   for (const char* name : {"-o", "--target", "--dtype", "--set", "--weights", "--dim"})
     list->excludes(name);
-  return command;
+  set_action(command, [] { return run_export(options); });
 }
 
-CLI::App& add_import(CLI::App& app, ImportOptions& options) {
+void add_import(CLI::App& app) {
+  static ImportOptions options;
   CLI::App& command = *app.add_subcommand("import", "Write an ONNX model as a graph and weights");
   command.add_option("model", options.path, "A .onnx file")->required();
   command.add_option("-o,--output", options.output, "The .mlir file to write")->required();
   command.add_option("--weights", options.model.weights, "The safetensors file to write")
       ->required();
   add_dimensions(command, options.model);
-  return command;
+  set_action(command, [] { return run_import(options); });
 }
 
 ExitStatus dispatch(int argc, char** argv) {
@@ -117,52 +112,26 @@ ExitStatus dispatch(int argc, char** argv) {
   app.set_version_flag("--version", SERRA_VERSION);
   app.require_subcommand(0, 1);
   DeviceOptions device;
-  RunOptions run_options;
-  ProfileOptions profile_options;
-  ExportOptions export_options;
-  ImportOptions import_options;
-  const CLI::App& run_command = add_run(app, run_options, device);
-  const CLI::App& profile_command = add_profile(app, profile_options, device);
-  const CLI::App& export_command = add_export(app, export_options);
-  const CLI::App& import_command = add_import(app, import_options);
-  CLI::App& bench_command = *app.add_subcommand("bench", "Check and time operators beside peers");
-  const auto bench = add_bench(bench_command);
-  const auto embedding = add_embedding_benchmarks(bench_command);
-  const auto sentences = add_sentence_benchmark(bench_command);
-  const auto indices = add_index_commands(app);
-  const CLI::App& ops_command = *app.add_subcommand("ops", "List the operators' schemas");
-  const CLI::App& cache_command = add_cache_command(app);
+  add_run(app, device);
+  add_profile(app, device);
+  add_export(app);
+  add_import(app);
+  add_bench_commands(app);
+  add_index_commands(app);
+  app.add_subcommand("ops", "List the operators' schemas")->callback([] {
+    for (const Operator& op : operators())
+      fmt::print("{}\n", op.schema.text());
+  });
+  add_cache_command(app);
   try {
     app.parse(argc, argv);
+  } catch (const CLI::RuntimeError& status) {
+    return static_cast<ExitStatus>(status.get_exit_code());
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? success : bad_input;
   }
-
-  if (cache_command.parsed() || indices())
-    return success;
-  if (run_command.parsed()) {
-    run_options.device = device.open();
-    return run(run_options);
-  }
-  if (profile_command.parsed()) {
-    device.name = "sim";
-    profile_options.device = device.open();
-    return profile(profile_options);
-  }
-  if (export_command.parsed())
-    return run_export(export_options);
-  if (import_command.parsed())
-    return run_import(import_options);
-  if (const std::optional<ExitStatus> status = embedding())
-    return *status;
-  if (const std::optional<ExitStatus> status = sentences())
-    return *status;
-  if (bench_command.parsed())
-    return bench();
-  if (!ops_command.parsed())
+  if (app.get_subcommands().empty())
     fail("a subcommand is needed\n\n{}", app.help());
-  for (const Operator& op : operators())
-    fmt::print("{}\n", op.schema.text());
   return success;
 }
 

@@ -21,6 +21,13 @@ void begin_trace(const fs::path& path) {
 
 } // namespace
 
+void set_action(CLI::App& command, std::function<ExitStatus()> run) {
+  command.callback([&command, run = std::move(run)] {
+    if (const ExitStatus status = command.get_subcommands().empty() ? run() : success)
+      throw CLI::RuntimeError(status);
+  });
+}
+
 void finish_trace(bool keep) {
   std::optional<Draft>& trace = open_trace();
   if (trace && keep) {
