@@ -198,7 +198,7 @@ private:
     else if (on_cpu())
       record("f32 FMA peak", measure_fma_peak());
     else if (peers_)
-      record("cuBLAS rate", peers_->measure_matmul_rate());
+      record("cuBLAS rate", peers_->ask({{"do", "matmul_rate"}}));
   }
 
   Stream stream_;

@@ -3,9 +3,10 @@
 #pragma once
 
 #include "bench/measurement.h"
+#include "bench/scratch_folder.h"
 #include "serra/runtime/safetensors.h"
 
-#include <memory>
+#include <sys/types.h>
 
 namespace serra::cli {
 
@@ -15,31 +16,53 @@ struct PeerScript {
   const char* needs = "PyTorch, built for the device";
 };
 
+/// One run of a script, which ends when this does.
+struct PeerProcess {
+  PeerProcess() = default;
+  PeerProcess(const PeerProcess&) = delete;
+  ~PeerProcess();
+
+  int connection = -1;
+  pid_t id = 0;
+  /// What has been received and not yet read.
+  std::string received;
+};
+
 class Peers {
 public:
   /// The remark on a form that ended the script's process. The others go on in a new one.
   static constexpr const char* crashed = "crashed; its own message is on standard error";
 
   /// Starts the script in `python`. An interpreter that cannot run it is an ArgumentError.
-  Peers(const std::string& python, Device device, PeerScript script = {});
-  ~Peers();
+  Peers(std::string python, Device device, PeerScript script = {});
 
-  const std::string& versions() const;
+  const std::string& versions() const { return versions_; }
   /// Hands over a trial, and has each form that applies run it once: those of `families`, or with
   /// none, all. Returns them with their errors, or with why they did not run.
   std::vector<Contestant> load(const TensorFile& file, const std::vector<std::string>& families);
   /// The median milliseconds of `calls` calls of a form. Nothing if it crashed.
   std::optional<double> time(const std::string& name, int calls);
-  /// The FLOP a second of a large cuBLAS product in the dtype of the loaded case.
-  double measure_matmul_rate();
   /// Writes a file for the next request to read.
   std::filesystem::path share(const TensorFile& file);
   /// Any other request, and its reply.
   Json ask(const Json& request);
 
 private:
-  struct Impl;
-  std::unique_ptr<Impl> impl_;
+  void start();
+  void spawn();
+  void restart_without(const std::string& form);
+  Json load_case();
+  std::string read_line();
+
+  std::string python_, versions_;
+  Device device_;
+  PeerScript script_;
+  ScratchFolder folder_;
+  std::optional<PeerProcess> process_;
+  /// The form that the script last said it would run.
+  std::string running_;
+  /// The request that loads the current case, with the forms that it must skip.
+  Json loading_;
 };
 
 } // namespace serra::cli

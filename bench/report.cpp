@@ -13,14 +13,6 @@ namespace {
 
 constexpr double giga = 1e9;
 
-std::string text(const Json& record, const char* field) {
-  return record.at(field).get<std::string>();
-}
-
-double number(const Json& record, const char* field) {
-  return record.at(field).get<double>();
-}
-
 Row row_of(const Json& record, const Json& contestant) {
   // JSON has no infinity.
   Row row{text(contestant, "name"), ""};
@@ -93,13 +85,13 @@ bool same_job(const Json& a, const Json& b) {
                              [&](const char* field) { return a.at(field) == b.at(field); });
 }
 
-[[noreturn]] void cannot(const char* verb, const std::filesystem::path& path) {
+} // namespace
+
+void cannot(const char* verb, const std::filesystem::path& path) {
   fail("cannot {} {}: {}", verb, path.string(), std::strerror(errno));
 }
 
-} // namespace
-
-Report::Report(ReportOptions options) : options_(std::move(options)) {
+ReportSink::ReportSink(ReportOptions options) : options_(std::move(options)) {
   if (!options_.chart.empty() && access(absolute(options_.chart).parent_path().c_str(), W_OK) != 0)
     cannot("write", options_.chart);
   if (options_.save.empty())
@@ -109,11 +101,15 @@ Report::Report(ReportOptions options) : options_(std::move(options)) {
     cannot("write", options_.save);
 }
 
-void Report::emit(const Json& line) {
+void ReportSink::emit(const Json& line) {
   if (saved_.is_open() && !(saved_ << json_line(line) << std::flush))
     cannot("write", options_.save);
   if (options_.json)
     print_json(line);
+}
+
+void ReportSink::save_chart(std::string_view svg) const {
+  naming_file("write", options_.chart, [&] { save_file(options_.chart, std::array{svg}); });
 }
 
 void Report::start(Device device, std::string_view peer_versions) {
@@ -187,11 +183,8 @@ void Report::finish() {
     fmt::print("\nKernels: {} compiled in {:.0f} ms, {} from the disk cache{}\n",
                statistics.compiled, statistics.compile_ms, statistics.disk_hits,
                statistics.tuned ? fmt::format("; {} tunings", statistics.tuned) : "");
-  if (options_.chart.empty())
-    return;
-  const std::string svg = draw_chart(summary, caption_);
-  naming_file("write", options_.chart,
-              [&] { save_file(options_.chart, std::array<std::string_view, 1>{svg}); });
+  if (!options_.chart.empty())
+    save_chart(draw_chart(summary, caption_));
 }
 
 } // namespace serra::cli

@@ -19,11 +19,37 @@ struct ReportOptions {
   std::filesystem::path chart;
 };
 
-/// Prints as it goes, so that a run that is cut short keeps what it had.
-class Report {
+inline std::string text(const Json& record, const char* field) {
+  return record.at(field).get<std::string>();
+}
+
+inline double number(const Json& record, const char* field) {
+  return record.at(field).get<double>();
+}
+
+/// Throws an ArgumentError with the reason in errno.
+[[noreturn]] void cannot(const char* verb, const std::filesystem::path& path);
+
+/// Where a run's JSON lines and its chart go.
+class ReportSink {
 public:
   /// A file that cannot be written is an ArgumentError now, and not after the run.
-  explicit Report(ReportOptions options);
+  explicit ReportSink(ReportOptions options);
+
+protected:
+  void emit(const Json& line);
+  void save_chart(std::string_view svg) const;
+
+  ReportOptions options_;
+
+private:
+  std::ofstream saved_;
+};
+
+/// Prints as it goes, so that a run that is cut short keeps what it had.
+class Report : ReportSink {
+public:
+  using ReportSink::ReportSink;
 
   void start(Device device, std::string_view peer_versions);
   void add(const Json& record);
@@ -34,10 +60,6 @@ public:
   void finish();
 
 private:
-  void emit(const Json& line);
-
-  ReportOptions options_;
-  std::ofstream saved_;
   std::string caption_;
   std::vector<Json> records_;
   bool ran_ = false;

@@ -4,23 +4,9 @@
 #include "tools/serra/table.h"
 
 #include <algorithm>
-#include <cstring>
-#include <unistd.h>
 
 namespace serra::cli {
 namespace {
-
-std::string text(const Json& record, const char* field) {
-  return record.at(field).get<std::string>();
-}
-
-double number(const Json& record, const char* field) {
-  return record.at(field).get<double>();
-}
-
-[[noreturn]] void cannot(const char* verb, const std::filesystem::path& path) {
-  fail("cannot {} {}: {}", verb, path.string(), std::strerror(errno));
-}
 
 Json fastest_forms(const Json& contestants) {
   Json fastest = Json::object();
@@ -75,24 +61,11 @@ void print_record(const Json& record) {
 
 } // namespace
 
-SentenceReport::SentenceReport(ReportOptions options) : options_(std::move(options)) {
-  if (!options_.chart.empty() && access(absolute(options_.chart).parent_path().c_str(), W_OK) != 0)
-    cannot("write", options_.chart);
-  if (options_.save.empty())
-    return;
-  saved_.open(options_.save, std::ios::app);
-  if (!saved_)
-    cannot("write", options_.save);
-}
-
 void SentenceReport::add(Json record) {
   Json fastest = fastest_forms(record.at("contestants"));
   record["fastest"] = std::move(fastest);
-  if (saved_.is_open() && !(saved_ << json_line(record) << std::flush))
-    cannot("write", options_.save);
-  if (options_.json) {
-    print_json(record);
-  } else {
+  emit(record);
+  if (!options_.json) {
     if (records_.empty())
       fmt::print("all-MiniLM-L6-v2 on {}, {} threads, beside {}\n"
                  "The error is the largest against float64, and the cosine the lowest of a "
@@ -122,11 +95,8 @@ void SentenceReport::load(const std::filesystem::path& file) {
 }
 
 void SentenceReport::finish() const {
-  if (options_.chart.empty())
-    return;
-  const std::string chart = draw_sentence_chart(records_);
-  if (!(std::ofstream(options_.chart) << chart << std::flush))
-    cannot("write", options_.chart);
+  if (!options_.chart.empty())
+    save_chart(draw_sentence_chart(records_));
 }
 
 } // namespace serra::cli

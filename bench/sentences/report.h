@@ -6,10 +6,9 @@
 
 namespace serra::cli {
 
-class SentenceReport {
+class SentenceReport : ReportSink {
 public:
-  /// A file that cannot be written is an ArgumentError now, and not after the run.
-  explicit SentenceReport(ReportOptions options);
+  using ReportSink::ReportSink;
 
   /// Adds each peer's fastest form, and its ratio to Serra, as `fastest`. A later record of a job
   /// takes the place of an earlier one in the chart.
@@ -19,8 +18,6 @@ public:
   void finish() const;
 
 private:
-  ReportOptions options_;
-  std::ofstream saved_;
   std::vector<Json> records_;
 };
 
