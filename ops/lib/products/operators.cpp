@@ -209,6 +209,15 @@ const Passes of_array =
     define_product("sll_array_jagged_bmm_jagged_out" + three_offsets, array_jagged);
 const Passes to_blocks = define_product("sll_jagged_jagged_bmm_jagged_out" + three_offsets, blocks);
 
+/// The arguments of a backward pass of `three_offsets`, less the lengths that offsets repeat.
+std::array<plan::Value, 13> backward_arguments(const Tensor& grad, const JaggedTensor& x,
+                                               const JaggedTensor& y, const plan::Value& z_offsets,
+                                               i64 max_length, bool allow_tf32) {
+  const plan::Value none;
+  return {grad, none,      none, x.values,  y.values,   none,      x.offsets,
+          none, y.offsets, none, z_offsets, max_length, allow_tf32};
+}
+
 } // namespace
 
 Tensor matmul(const Stream& stream, const Tensor& a, const Tensor& b, bool allow_tf32) {
@@ -286,19 +295,7 @@ BinaryGradients array_jagged_bmm_jagged_out_backward(const Stream& stream, const
                                                      const JaggedTensor& x, const JaggedTensor& y,
                                                      i64 max_length, bool allow_tf32) {
   return of_array.backward(__func__, stream,
-                           {grad,
-                            {},
-                            {},
-                            x.values,
-                            y.values,
-                            {},
-                            x.offsets,
-                            {},
-                            y.offsets,
-                            {},
-                            {},
-                            max_length,
-                            allow_tf32});
+                           backward_arguments(grad, x, y, {}, max_length, allow_tf32));
 }
 
 void array_jagged_bmm_jagged_out_backward_into(const Stream& stream, const BinaryGradients& out,
@@ -306,19 +303,7 @@ void array_jagged_bmm_jagged_out_backward_into(const Stream& stream, const Binar
                                                const JaggedTensor& y, i64 max_length,
                                                bool allow_tf32) {
   of_array.backward_into(__func__, stream, {out.x, out.y},
-                         {grad,
-                          {},
-                          {},
-                          x.values,
-                          y.values,
-                          {},
-                          x.offsets,
-                          {},
-                          y.offsets,
-                          {},
-                          {},
-                          max_length,
-                          allow_tf32});
+                         backward_arguments(grad, x, y, {}, max_length, allow_tf32));
 }
 
 Tensor jagged_jagged_bmm_jagged_out(const Stream& stream, const JaggedTensor& x,
@@ -341,40 +326,18 @@ BinaryGradients jagged_jagged_bmm_jagged_out_backward(const Stream& stream,
                                                       const JaggedTensor& grad,
                                                       const JaggedTensor& x, const JaggedTensor& y,
                                                       i64 max_length, bool allow_tf32) {
-  return to_blocks.backward(__func__, stream,
-                            {grad.values,
-                             {},
-                             {},
-                             x.values,
-                             y.values,
-                             {},
-                             x.offsets,
-                             {},
-                             y.offsets,
-                             {},
-                             grad.offsets,
-                             max_length,
-                             allow_tf32});
+  return to_blocks.backward(
+      __func__, stream,
+      backward_arguments(grad.values, x, y, grad.offsets, max_length, allow_tf32));
 }
 
 void jagged_jagged_bmm_jagged_out_backward_into(const Stream& stream, const BinaryGradients& out,
                                                 const JaggedTensor& grad, const JaggedTensor& x,
                                                 const JaggedTensor& y, i64 max_length,
                                                 bool allow_tf32) {
-  to_blocks.backward_into(__func__, stream, {out.x, out.y},
-                          {grad.values,
-                           {},
-                           {},
-                           x.values,
-                           y.values,
-                           {},
-                           x.offsets,
-                           {},
-                           y.offsets,
-                           {},
-                           grad.offsets,
-                           max_length,
-                           allow_tf32});
+  to_blocks.backward_into(
+      __func__, stream, {out.x, out.y},
+      backward_arguments(grad.values, x, y, grad.offsets, max_length, allow_tf32));
 }
 
 } // namespace serra
