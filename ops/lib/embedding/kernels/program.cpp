@@ -48,7 +48,7 @@ void CompensatedSum::add(const Tile& term) {
 void Summation::choose(const Tile& longest, int step,
                        const std::function<void(const Summation&)>& body) {
   // At worst, a plain sum of 128 terms is off by 127 · 2^-24, or 7.6e-6.
-  const int block = 128 * step;
+  const int block = chunk_items * step;
   if_(longest <= block, [&] { body(Summation(std::nullopt)); }, [&] { body(Summation(block)); });
 }
 
