@@ -141,6 +141,12 @@ void copy(const Stream& stream, const Tensor& destination, const Tensor& source)
   upload(stream_of(to), destination, staged);
 }
 
+Tensor host_copy(const Stream& stream, const Tensor& tensor) {
+  Tensor copied = Tensor::empty({}, tensor.dtype(), tensor.shape());
+  copy(stream, copied, tensor);
+  return copied;
+}
+
 Tensor Tensor::to(const Stream& stream) const {
   if (!defined() || stream.device() == device_)
     return *this;

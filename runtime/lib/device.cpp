@@ -4,8 +4,8 @@
 #include "runtime/cuda/pool_allocator.h"
 #include "runtime/lib/per_device.h"
 #include "support/gpus.h"
+#include "support/parse.h"
 
-#include <charconv>
 #include <cstdio>
 #include <fstream>
 
@@ -71,12 +71,10 @@ Device Device::parse(std::string_view text) {
     return sim(text.substr(4));
   const std::size_t colon = text.find(':');
   const std::string_view kind = text.substr(0, colon);
-  const std::string_view digits = colon == text.npos ? "0" : text.substr(colon + 1);
-  int index = 0;
-  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), index);
-  if ((kind != "cuda" && kind != "sim") || error != std::errc() || end != digits.end())
+  const auto index = parse_number<int>(colon == text.npos ? "0" : text.substr(colon + 1));
+  if ((kind != "cuda" && kind != "sim") || !index)
     fail("'{}' is not a device; write cpu, cuda, cuda:1, sim or sim:sm_90a", text);
-  return kind == "cuda" ? cuda(index) : sim(index);
+  return kind == "cuda" ? cuda(*index) : sim(*index);
 }
 
 int Device::count(DeviceKind kind) {

@@ -1,5 +1,6 @@
 #include "serra/runtime/jagged.h"
 
+#include "runtime/lib/layout.h"
 #include "runtime/lib/offsets.h"
 #include "support/fail.h"
 
@@ -57,9 +58,7 @@ std::optional<Fault> find_bad_offset(const Stream& stream, const Tensor& offsets
   if (offsets.device().is_cpu())
     return offsets.dtype() == DType::i64 ? first_fault<i64>(offsets, rows)
                                          : first_fault<i32>(offsets, rows);
-  const Tensor host = Tensor::empty(Device::cpu(), offsets.dtype(), offsets.shape());
-  copy(stream, host, offsets);
-  return find_bad_offset(stream, host, rows);
+  return find_bad_offset(stream, host_copy(stream, offsets), rows);
 }
 
 std::vector<std::string> offsets_messages(std::string_view given) {

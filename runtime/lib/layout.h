@@ -24,6 +24,9 @@ inline std::int64_t byte_span(const Tensor& tensor) {
 /// Throws ArgumentError, which calls the tensor `name`, if it is undefined or a placeholder.
 void require_memory(const Tensor& tensor, std::string_view name);
 
+/// A row-major copy in host memory. It waits for a GPU.
+Tensor host_copy(const Stream& stream, const Tensor& tensor);
+
 /// Sets every element of a contiguous tensor.
 void fill(const Stream& stream, const Tensor& tensor, double value);
 

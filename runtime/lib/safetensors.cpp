@@ -186,15 +186,6 @@ TensorFile read_file(const std::filesystem::path& path) {
   return result;
 }
 
-Tensor row_major_on_host(const Tensor& tensor) {
-  Tensor host = tensor.to(Device::cpu());
-  if (host.is_contiguous())
-    return host;
-  Tensor packed = Tensor::empty(Device::cpu(), host.dtype(), host.shape());
-  copy(Device::cpu(), packed, host);
-  return packed;
-}
-
 std::size_t bytes_of(const Tensor& tensor) {
   return tensor.numel() * size_of(tensor.dtype());
 }
@@ -213,7 +204,9 @@ void write_file(const std::filesystem::path& path, const TensorFile& file) {
     if (name == metadata_key)
       fail("a tensor cannot be called {}", metadata_key);
     require_memory(tensor.data, fmt::format("tensor '{}'", name));
-    tensor.data = row_major_on_host(tensor.data);
+    tensor.data = tensor.data.to(Device::cpu());
+    if (!tensor.data.is_contiguous())
+      tensor.data = host_copy(Device::cpu(), tensor.data);
     tensors.emplace_back(name, std::move(tensor));
   };
   for (const auto& [name, tensor] : file.tensors) {

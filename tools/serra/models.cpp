@@ -2,10 +2,9 @@
 
 #include "serra/graph/onnx.h"
 #include "support/fail.h"
+#include "support/parse.h"
 #include "tools/serra/files.h"
 #include "tools/serra/progress.h"
-
-#include <charconv>
 
 namespace serra::cli {
 namespace {
@@ -13,16 +12,12 @@ namespace {
 /// From NAME=MIN:MAX. The name may hold anything.
 std::pair<std::string, graph::OnnxOptions::Bounds> parse_dimension(std::string_view text) {
   const std::size_t equals = text.rfind('='), colon = text.rfind(':');
-  const auto parses = [](std::string_view digits, i64& number) {
-    const auto [end, error] = std::from_chars(digits.begin(), digits.end(), number);
-    return error == std::errc() && end == digits.end();
-  };
-  graph::OnnxOptions::Bounds bounds;
-  if (colon == text.npos || equals > colon ||
-      !parses(text.substr(equals + 1, colon - equals - 1), bounds.min) ||
-      !parses(text.substr(colon + 1), bounds.max))
-    fail("--dim takes NAME=MIN:MAX, got '{}'", text);
-  return {std::string(text.substr(0, equals)), bounds};
+  if (colon != text.npos && equals < colon) {
+    const auto min = parse_number<i64>(text.substr(equals + 1, colon - equals - 1));
+    if (const auto max = parse_number<i64>(text.substr(colon + 1)); min && max)
+      return {std::string(text.substr(0, equals)), {*min, *max}};
+  }
+  fail("--dim takes NAME=MIN:MAX, got '{}'", text);
 }
 
 graph::ImportedModel import_model(const std::filesystem::path& path, const ModelOptions& options,

@@ -2,23 +2,20 @@
 #pragma once
 
 #include "support/fail.h"
+#include "support/parse.h"
 
 #include <CLI/CLI.hpp>
-
-#include <charconv>
 
 namespace serra::cli {
 
 /// The whole of `text`, which CLI11 would let be octal, or out of range.
 template <class T>
 T number(const std::string& text, T least, T most) {
-  const std::string bare = CLI::detail::trim_copy(text);
-  T value{};
-  const auto [end, error] = std::from_chars(bare.data(), bare.data() + bare.size(), value);
-  if (error != std::errc() || end != bare.data() + bare.size() || !(value >= least) || value > most)
+  const std::optional<T> value = parse_number<T>(CLI::detail::trim_copy(text));
+  if (!value || !(*value >= least) || *value > most)
     fail("expected {} from {} to {}, got '{}'", std::is_integral_v<T> ? "an integer" : "a number",
          least, most, text);
-  return value;
+  return *value;
 }
 
 /// An option whose errors name it.

@@ -1,5 +1,6 @@
 // serra run: one case through its operator, or a model on its inputs.
 
+#include "runtime/lib/file.h"
 #include "serra/jit/control.h"
 #include "serra/runtime/profile.h"
 #include "support/fail.h"
@@ -38,10 +39,7 @@ void require_checkable(const Case& input, const NamedTensors& results, const Cas
 }
 
 void dump_into(const std::filesystem::path& directory) {
-  std::error_code error;
-  std::filesystem::create_directories(directory, error);
-  if (error)
-    fail("cannot dump into {}: {}", directory.string(), error.message());
+  naming_file("dump into", directory, [&] { create_directories(directory); });
   set_dump_directory(directory);
 }
 
@@ -112,8 +110,7 @@ ExitStatus run_case(const RunOptions& options, const Stream& stream) {
   if (const ModelOptions& model = options.model;
       !model.inputs.empty() || !model.weights.empty() || model.compiles())
     fail("--inputs, --weights, --no-optimize, --quantize, --padding-mask and --strategy are for a "
-         "model, which is "
-         "a .mlir or .onnx file");
+         "model, which is a .mlir or .onnx file");
   const Case input = Case::load(stream, options.input);
   const Call call(stream, input);
   const NamedTensors results = call.results();

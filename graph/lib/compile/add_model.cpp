@@ -52,7 +52,6 @@ private:
 
   static Json of(const Dimension& in) { return Json::array({in.name, in.min, in.max, in.hints}); }
   static Json of(const Source& in) { return Json::array({in.input, in.axis}); }
-  static Json of(const Extent& in) { return Json::array({of(in.size), in.tile}); }
 
   static Json of(const Size& in) {
     if (in.is_static())

@@ -33,15 +33,13 @@ struct Observer : mlir::PassInstrumentation {
 };
 
 void write_files(const std::filesystem::path& directory, const Files& files) {
-  try {
+  naming_file("dump into", directory, [&] {
     std::filesystem::create_directories(directory);
     remove_abandoned_drafts(AT_FDCWD, directory, [](const std::string&) { return true; });
     for (const auto& [name, text] : files)
       replace_file(AT_FDCWD, directory / name, std::array<std::string_view, 1>{text}, 0666,
                    Flush::no);
-  } catch (const std::system_error& error) {
-    fail("cannot dump into {}: {}", directory.string(), error.code().message());
-  }
+  });
 }
 
 /// The caller holds the session's lock.

@@ -4,6 +4,7 @@
 #include "graph/lib/compile/lowering.h"
 
 #include "graph/lib/compile/op_lowering.h"
+#include "runtime/lib/layout.h"
 
 namespace serra::graph {
 
@@ -107,12 +108,6 @@ Tensor weight_of(ir::ConstantOp constant, const NamedTensors& weights) {
   return weight;
 }
 
-Tensor copy_of(const Tensor& tensor) {
-  Tensor own = Tensor::empty(tensor.device(), tensor.dtype(), tensor.shape());
-  copy(tensor.device(), own, tensor);
-  return own;
-}
-
 /// The values that are marked to be precomputed, and that a run reads. They are computed on the
 /// CPU, by a plan of their own.
 llvm::DenseMap<IrValue, Tensor> precompute(ir::ModelOp model, const NamedTensors& weights) {
@@ -168,8 +163,8 @@ Plan lower(ir::ModelOp model, Device device, const NamedTensors& weights,
       return precomputed.at(value);
     // Between devices, the plan makes a copy anyway.
     const Tensor weight = weight_of(constant, weights);
-    return options.share_weights || !device.is_cpu() || !weight.device().is_cpu() ? weight
-                                                                                  : copy_of(weight);
+    const bool copies = !options.share_weights && device.is_cpu() && weight.device().is_cpu();
+    return copies ? host_copy(device, weight) : weight;
   }).run(ops, outputs);
   return plan.finish();
 }

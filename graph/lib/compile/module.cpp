@@ -167,17 +167,14 @@ Graph Graph::parse(std::string_view text, std::string_view name) {
 
 Graph Graph::load(const std::filesystem::path& path) {
   std::string text;
-  try {
+  naming_file("read", path, [&] {
     const File file(AT_FDCWD, path, O_RDONLY | O_NONBLOCK);
     const struct stat status = file.status();
     if (!S_ISREG(status.st_mode) || std::cmp_greater(status.st_size, max_text_bytes))
-      fail("cannot read {}: a model is a file of at most {} MB", path.string(),
-           max_text_bytes >> 20);
+      fail("a model is a file of at most {} MB", max_text_bytes >> 20);
     text.resize(status.st_size);
     file.read(text.data(), text.size(), 0);
-  } catch (const std::system_error& error) {
-    fail("cannot read {}: {}", path.string(), error.code().message());
-  }
+  });
   return parse(text, path.string());
 }
 

@@ -2,11 +2,11 @@
 
 #include "serra/dsl/literal.h"
 #include "support/fail.h"
+#include "support/parse.h"
 
 #include <algorithm>
 #include <bit>
 #include <cctype>
-#include <charconv>
 #include <cmath>
 #include <map>
 #include <optional>
@@ -162,13 +162,6 @@ private:
     return taken;
   }
 
-  template <class T>
-  static std::optional<T> number(std::string_view text) {
-    T value{};
-    const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-    return error == std::errc() && end == text.end() ? std::optional(value) : std::nullopt;
-  }
-
   int expression(std::string_view head) {
     if (++words_ > Formula::max_terms)
       fail("a formula may have at most {} terms", Formula::max_terms);
@@ -176,9 +169,10 @@ private:
       return call(head);
     if (const auto named = names_.find(head); named != names_.end())
       return named->second;
-    if (const auto position = number<std::uint16_t>(head.substr(1)); position && head[0] == 'x')
+    if (const auto position = parse_number<std::uint16_t>(head.substr(1));
+        position && head[0] == 'x')
       return builder_.input(*position);
-    if (const auto value = number<double>(head))
+    if (const auto value = parse_number<double>(head))
       return builder_.literal(*value);
     fail("the formula has no value called '{}'", head);
   }

@@ -1,7 +1,6 @@
 // The modes, and the path from a key to its choice: memory, exports, disk, and then a search.
 
 #include "jit/lib/autotune/exported_choices.h"
-#include "jit/lib/autotune/kernel_digest.h"
 #include "jit/lib/autotune/record.h"
 #include "jit/lib/autotune/search.h"
 #include "jit/lib/cache/build_id.h"
@@ -216,11 +215,10 @@ private:
     std::call_once(identified_, [&] {
       program_ = jit::build_id_of(reinterpret_cast<const void*>(launcher.call_));
     });
-    const auto kernels = [&, launcher] {
-      return options.foreign_kernels ? jit::kernel_digest([&] { launcher(situation.first); })
-                                     : jit::Key();
-    };
-    return {situation.describe(name_), situation.device, program_, kernels, candidates};
+    std::function<void()> foreign;
+    if (options.foreign_kernels)
+      foreign = [&, launcher] { launcher(situation.first); };
+    return {situation.describe(name_), situation.device, program_, foreign, candidates};
   }
 
   Tuning tune(const Stream& stream, const Situation& situation, TunedLauncher launcher,

@@ -5,6 +5,8 @@
 
 #include "jit/lib/cache/build_id.h"
 #include "jit/lib/cache/disk_cache.h"
+#include "jit/lib/export/recorder.h"
+#include "jit/lib/kernel_state.h"
 #include "jit/lib/nvrtc/assemble.h"
 #include "jit/lib/settings.h"
 
@@ -27,11 +29,41 @@ std::string describe(const TuningTrial& trial) {
                          : fmt::format("{:.4f} ms", trial.milliseconds));
 }
 
+class Digest final : public Recorder {
+public:
+  void add_variant(const Kernel& kernel, Device, Binding&, const LaunchOptions& options,
+                   std::span<const LaunchArgument> arguments) override {
+    const KernelState& state = KernelState::of(kernel);
+    hasher.add(kernel.name());
+    if (!state.body())
+      return;
+    RecordedLaunch launch{kernel, 1, options, RecordedLaunch::own(arguments),
+                          state.signature.parameters};
+    launch.for_each_tensor([](Tensor& tensor, bool) {
+      tensor = Tensor::placeholder({}, tensor.dtype(), std::vector<i64>(tensor.rank(), 2));
+    });
+    hasher.add(kernel.ir_with(options, launch.borrow()));
+  }
+  void add_choice(const std::string&, const TileConfig&) override {}
+
+  Hasher hasher;
+};
+
+/// A hash of the IR of each kernel that `work` would launch, which is the same for any sizes,
+/// strides and alignment of its tensors. Nothing is compiled or run.
+std::string kernel_digest(const std::function<void()>& work) {
+  if (!work)
+    return Key().hex();
+  Digest digest;
+  digest.record(work);
+  return digest.hasher.finish().hex();
+}
+
 } // namespace
 
 TuningRecord::TuningRecord(std::string_view subject, Device device, const Key& program,
-                           std::function<Key()> kernels, std::span<const TileConfig> candidates)
-    : subject_(subject), device_(device), kernels_(std::move(kernels)), candidates_(candidates) {
+                           std::function<void()> foreign, std::span<const TileConfig> candidates)
+    : subject_(subject), device_(device), foreign_(std::move(foreign)), candidates_(candidates) {
   Hasher hasher;
   hasher.add(subject).add(build_id()).add(program).add(device.name());
   if (device.is_cpu())
@@ -46,7 +78,7 @@ TuningRecord::TuningRecord(std::string_view subject, Device device, const Key& p
 std::optional<TileConfig> TuningRecord::load() const {
   const auto entry = records().load(key_);
   if (entry && entry->size() >= 3 && entry->front() == format_name &&
-      (*entry)[2] == kernels_().hex())
+      (*entry)[2] == kernel_digest(foreign_))
     for (const TileConfig& candidate : candidates_)
       if (to_string(candidate) == (*entry)[1])
         return candidate;
@@ -58,7 +90,8 @@ void TuningRecord::store(const Tuning& tuning) const {
   for (const TuningTrial& trial : tuning.trials)
     account += describe(trial);
   records().store(
-      key_, {std::string(format_name), to_string(tuning.chosen), kernels_().hex(), account + "\n"},
+      key_,
+      {std::string(format_name), to_string(tuning.chosen), kernel_digest(foreign_), account + "\n"},
       {subject_, to_string(device_)});
 }
 

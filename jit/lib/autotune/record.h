@@ -10,10 +10,10 @@ namespace serra::jit {
 /// writers the last wins.
 class TuningRecord {
 public:
-  /// `subject` is the tuner's name and its key, and `program` the build that launches. `kernels`
-  /// gives a digest of what that build does not decide. It takes time, so a miss does not call it.
+  /// `subject` is the tuner's name and its key, and `program` the build that launches. `foreign`,
+  /// if given, launches kernels that this build does not decide. A miss does not trace them.
   TuningRecord(std::string_view subject, Device device, const Key& program,
-               std::function<Key()> kernels, std::span<const TileConfig> candidates);
+               std::function<void()> foreign, std::span<const TileConfig> candidates);
 
   /// Always one of the candidates.
   std::optional<TileConfig> load() const;
@@ -22,7 +22,7 @@ public:
 private:
   std::string subject_;
   Device device_;
-  std::function<Key()> kernels_;
+  std::function<void()> foreign_;
   std::span<const TileConfig> candidates_;
   Key key_;
 };

@@ -1,12 +1,14 @@
 #include "jit/lib/autotune/search.h"
 
 #include "jit/lib/autotune/difference.h"
-#include "jit/lib/autotune/progress.h"
 #include "jit/lib/autotune/sandbox.h"
+#include "jit/lib/settings.h"
+#include "runtime/lib/layout.h"
 #include "serra/jit/estimate.h"
 
 #include <algorithm>
 #include <atomic>
+#include <fmt/core.h>
 #include <future>
 
 namespace serra::jit {
@@ -21,6 +23,41 @@ constexpr double enough_ms = 300;
 constexpr double hopeless_ratio = 1.6;
 /// A smaller gain is noise, and the default is the better tested.
 constexpr double least_gain = 1.03;
+
+/// Tells the observer of autotune.h how far one tuning has come.
+class Progress {
+public:
+  explicit Progress(std::string subject) : subject_(std::move(subject)) {}
+
+  void begin(std::string_view stage, std::size_t total) {
+    stage_ = stage;
+    done_ = 0;
+    total_ = static_cast<int>(total);
+  }
+
+  /// Any thread may call it.
+  void step() {
+    constexpr double seconds_between_lines = 2;
+    const std::lock_guard lock(mutex_);
+    const TuningProgress now{subject_, stage_, ++done_, total_, milliseconds_since(start_) / 1e3};
+    if (const auto observer = settings().tuning_observer) {
+      observer(now);
+    } else if (now.seconds - last_line_ >= seconds_between_lines) {
+      last_line_ = now.seconds;
+      const std::string line = fmt::format("serra: tuning {}: {} {} of {}, after {:.0f} s\n",
+                                           subject_, stage_, done_, total_, now.seconds);
+      std::fputs(line.c_str(), stderr);
+    }
+  }
+
+private:
+  std::string subject_;
+  std::string_view stage_;
+  int done_ = 0, total_ = 0;
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  double last_line_ = 0;
+  std::mutex mutex_;
+};
 
 struct Candidate {
   bool in_race() const { return trial.verdict == Verdict::measured; }
@@ -165,12 +202,6 @@ private:
       launch.replay(stream_);
   }
 
-  Tensor download(const Tensor& tensor) const {
-    Tensor host = Tensor::empty(Device::cpu(), tensor.dtype(), tensor.shape());
-    copy(stream_, host, tensor);
-    return host;
-  }
-
   void check(Candidate& candidate, std::vector<Tensor>& expected) const {
     sandbox_->poison();
     stream_.synchronize();
@@ -185,7 +216,7 @@ private:
           Verdict::differs,
           "it writes no tensor that outlives the launcher, so it cannot be checked");
     for (std::size_t index = 0; index < outputs_.size(); ++index) {
-      const Tensor found = download(outputs_[index]);
+      const Tensor found = host_copy(stream_, outputs_[index]);
       if (&candidate == &candidates_.front())
         expected.push_back(found);
       else if (std::string why = find_difference(found, expected[index], tolerance_); !why.empty())

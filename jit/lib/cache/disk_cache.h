@@ -32,8 +32,6 @@ public:
                      std::string extension = ".kernel")
       : directory_(std::move(directory)), extension_(std::move(extension)) {}
 
-  const std::filesystem::path& directory() const { return directory_; }
-
   /// Nothing if the entry is absent, damaged or of another format.
   std::optional<Entry> load(const Key& key) const;
   /// Whether the entry was written. Others may be evicted for it, as eviction.h describes.

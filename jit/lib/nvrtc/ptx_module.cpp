@@ -1,9 +1,9 @@
 #include "jit/lib/nvrtc/ptx_module.h"
 
 #include "support/fail.h"
+#include "support/parse.h"
 
 #include <algorithm>
-#include <charconv>
 
 namespace serra::jit {
 namespace {
@@ -141,11 +141,9 @@ Text take_word(Text& text) {
 
 int take_number(Text& text) {
   const Text word = take_word(text);
-  int value = 0;
-  if (const auto [end, error] = std::from_chars(word.begin(), word.end(), value);
-      error != std::errc() || end != word.end())
-    unsupported("this in place of a number", word);
-  return value;
+  if (const auto value = parse_number<int>(word))
+    return *value;
+  unsupported("this in place of a number", word);
 }
 
 Text take_line(Text& text) {

@@ -3,6 +3,7 @@
 #include "jit/lib/plan/checks.h"
 
 #include "runtime/cuda/error_word.h"
+#include "runtime/lib/layout.h"
 #include "runtime/lib/offsets.h"
 #include "support/fail.h"
 
@@ -86,8 +87,7 @@ Integers::Integers(const Stream& stream, const Tensor& vector)
     stride_ = vector.stride(0);
     return;
   }
-  const Tensor host = Tensor::empty(Device::cpu(), vector.dtype(), vector.shape());
-  copy(stream, host, vector);
+  const Tensor host = host_copy(stream, vector);
   copy_ = host.buffer();
   data_ = host.data();
 }

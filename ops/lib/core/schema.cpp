@@ -1,10 +1,10 @@
 #include "serra/ops/schema.h"
 
 #include "support/fail.h"
+#include "support/parse.h"
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 
 namespace serra {
 namespace {
@@ -29,15 +29,6 @@ Text take_until(Text& text, Text mark) {
   const Text taken = text.substr(0, text.find(mark));
   text.remove_prefix(std::min(taken.size() + mark.size(), text.size()));
   return trim(taken);
-}
-
-template <class T>
-std::optional<Argument> parse_number(Text text) {
-  T value{};
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-  if (error != std::errc() || end != text.end())
-    return std::nullopt;
-  return value;
 }
 
 std::optional<Argument> parse_scalar(Kind kind, Text text) {

@@ -7,10 +7,11 @@
 // flush would round them, which is all that tables without that cache need.
 
 #include "ops/lib/embedding/storage.h"
+#include "runtime/lib/layout.h"
 #include "serra/jit/control.h"
+#include "support/parse.h"
 
 #include <algorithm>
-#include <charconv>
 #include <utility>
 
 namespace serra {
@@ -50,13 +51,9 @@ struct Reader {
   }
 
   double number(const std::string& name) const {
-    const std::string& digits = text(name);
-    double value = 0;
-    const char* end = std::to_address(digits.end());
-    if (const auto [last, error] = std::from_chars(digits.data(), end, value);
-        error != std::errc() || last != end)
-      fail("its {} is '{}', which is not a number", name, digits);
-    return value;
+    if (const auto value = parse_number<double>(text(name)))
+      return *value;
+    fail("its {} is '{}', which is not a number", name, text(name));
   }
 
   std::vector<TableShape> shapes() const {
@@ -83,12 +80,6 @@ std::map<std::string, Tensor> views_of(const EmbeddingTables& tables) {
       views[fmt::format("state.{}", number)] = state;
   }
   return views;
-}
-
-Tensor host_copy(const Stream& stream, const Tensor& tensor) {
-  Tensor copied = Tensor::empty({}, tensor.dtype(), tensor.shape());
-  copy(stream, copied, tensor);
-  return copied;
 }
 
 /// `source` may be on any device.

@@ -1,9 +1,9 @@
 #include "graph/lib/onnx/file/messages.h"
 
 #include "runtime/lib/file.h"
+#include "support/parse.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cstring>
 #include <fcntl.h>
 
@@ -21,11 +21,9 @@ std::uintptr_t stack_position() {
 }
 
 std::uint64_t number_in(const std::string& key, const std::string& text) {
-  std::uint64_t number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error != std::errc() || end != text.data() + text.size())
-    fail("the {} of its external data is {}, which is no number", key, quote(text));
-  return number;
+  if (const auto number = parse_number<std::uint64_t>(text))
+    return *number;
+  fail("the {} of its external data is {}, which is no number", key, quote(text));
 }
 
 /// Where a location leads, which must be inside the model's folder. A model that is a link has two.
