@@ -115,6 +115,12 @@ std::size_t Device::shared_memory_limit() const {
                                            CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
 }
 
+int Device::multiprocessors() const {
+  if (is_cpu())
+    return cpu_threads();
+  return cuda::Driver::of(*this).attribute(*this, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+}
+
 void Device::synchronize() const {
   if (is_cpu())
     return;

@@ -34,6 +34,20 @@ void with_element_type(DType dtype, auto visit) {
     return visit(static_cast<bf16*>(nullptr));
   case DType::f32:
     return visit(static_cast<f32*>(nullptr));
+  case DType::u8:
+    return visit(static_cast<u8*>(nullptr));
+  case DType::u16:
+    return visit(static_cast<u16*>(nullptr));
+  case DType::u32:
+    return visit(static_cast<u32*>(nullptr));
+  case DType::u64:
+    return visit(static_cast<u64*>(nullptr));
+  case DType::f64:
+    return visit(static_cast<f64*>(nullptr));
+  case DType::f8e4m3:
+    return visit(static_cast<f8e4m3*>(nullptr));
+  case DType::f8e5m2:
+    return visit(static_cast<f8e5m2*>(nullptr));
   }
 }
 
@@ -49,8 +63,8 @@ float round_to_odd(double value) {
 
 template <class T>
 T narrow(double value, DType dtype) {
-  if constexpr (std::is_same_v<T, f32>) {
-    return static_cast<f32>(value);
+  if constexpr (std::is_floating_point_v<T>) {
+    return static_cast<T>(value);
   } else if constexpr (std::is_class_v<T>) {
     return T(round_to_odd(value));
   } else {
@@ -58,11 +72,11 @@ T narrow(double value, DType dtype) {
     double beyond = 2;
     if constexpr (std::is_integral_v<T>) {
       least = static_cast<double>(std::numeric_limits<T>::min());
-      beyond = -least;
+      beyond = std::ldexp(1.0, std::numeric_limits<T>::digits);
     }
     if (!(value >= least && value < beyond) || value != std::trunc(value))
       fail("{} cannot hold the value {}", to_string(dtype), value);
-    return static_cast<T>(static_cast<i64>(value));
+    return static_cast<T>(static_cast<std::conditional_t<std::is_signed_v<T>, i64, u64>>(value));
   }
 }
 
@@ -139,6 +153,18 @@ Tensor Tensor::from_doubles(const Stream& stream, DType dtype, const Dims& shape
                            [&](double value) { return narrow<T>(value, dtype); });
   });
   return host.to(stream);
+}
+
+Tensor address_table(const Stream& stream, const std::vector<Tensor>& tensors) {
+  std::vector<u64> addresses;
+  for (const Tensor& tensor : tensors) {
+    require_memory(tensor, "a tensor of the table");
+    if (tensor.device() != stream.device())
+      fail("a table for {} cannot hold the address of {}", to_string(stream.device()),
+           to_string(tensor));
+    addresses.push_back(reinterpret_cast<std::uintptr_t>(tensor.data()));
+  }
+  return Tensor::from_vector(stream, addresses);
 }
 
 void Tensor::to_host(DType dtype, void* values) const {

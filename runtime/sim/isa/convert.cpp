@@ -2,7 +2,7 @@
 
 #include "runtime/sim/isa/elementwise.h"
 #include "runtime/sim/isa/float_steps.h"
-#include "runtime/sim/isa/half.h"
+#include "runtime/sim/isa/fp8.h"
 
 #include <algorithm>
 
@@ -189,7 +189,26 @@ void float_to_float(Decoder& d, Type to, Type from, Slot out) {
   pack_halves(d, out, low, high);
 }
 
+/// From a pair of 8-bit floats to one of f16, or to one from two f32.
+void convert_fp8(Decoder& d, Fp8 format) {
+  d.require_sm(89);
+  d.choose({"rn"});
+  if (d.take_type({Type::f16x2, Type::f32}) == Type::f16x2) {
+    const Slot out = d.result(Type::b32);
+    return map<uint32_t>(d, out, {d.source(Type::b16)}, [format](uint32_t pair) {
+      return to_f16(format.decode(pair)) | uint32_t{to_f16(format.decode(pair >> 8))} << 16;
+    });
+  }
+  d.choose({"satfinite"});
+  const Slot out = d.result(Type::b16), high = d.source(Type::f32);
+  map<float, float>(d, out, {high, d.source(Type::f32)}, [format](float first, float second) {
+    return uint32_t{format.encode(first)} << 8 | format.encode(second);
+  });
+}
+
 void convert(Decoder& d) {
+  if (const std::optional<Fp8> format = Fp8::take(d, "x2"))
+    return convert_fp8(d, *format);
   const Type to = d.take_type();
   const Type from = d.take_type();
   const bool from_f32_only = is_pair(to) || to == Type::tf32;

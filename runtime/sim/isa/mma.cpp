@@ -1,6 +1,6 @@
 // A warp's matrix instructions: `mma`, and the loads and stores of its fragments.
 
-#include "runtime/sim/isa/fragments.h"
+#include "runtime/sim/isa/fp8.h"
 
 #include <algorithm>
 #include <cstring>
@@ -54,6 +54,27 @@ void multiply_bytes(Decoder& d, unsigned depth) {
   });
 }
 
+void multiply_fp8(Decoder& d, Fp8 format, unsigned depth) {
+  if (Fp8::take(d) != format || depth != 2 * row_bytes)
+    d.reject("8-bit floats are simulated only in one format at a time, and in the shape m16n8k32");
+  d.take_type({Type::f32});
+  d.require_sm(89);
+  const auto out = d.results(4, Type::b32);
+  const auto a = d.sources(4, Type::b32);
+  const auto b = d.sources(2, Type::b32);
+  const auto c = d.sources(4, Type::f32);
+  d.details.role = OpDetails::Role::mma;
+  d.details.multiply_adds = tile_rows * tile_columns * depth;
+  d.emit_wide([=](Warp& warp, Mask mask) {
+    warp.require_all_lanes(mask);
+    Accumulators sums;
+    sums.load(warp, c.data(), Type::f32);
+    format.multiply(sums, {warp.row(a[0]), warp.row(a[1]), warp.row(a[2]), warp.row(a[3])},
+                    {warp.row(b[0]), warp.row(b[1])});
+    sums.store(warp, out.data(), Type::f32);
+  });
+}
+
 void multiply(Decoder& d) {
   take_aligned(d);
   const unsigned depth = 4U << d.choose({"m16n8k4", "m16n8k8", "m16n8k16", "m16n8k32"});
@@ -62,6 +83,8 @@ void multiply(Decoder& d) {
   const Type result = d.take_type({Type::f32, Type::f16, Type::s32});
   if (result == Type::s32)
     return multiply_bytes(d, depth);
+  if (const std::optional<Fp8> format = result == Type::f32 ? Fp8::take(d) : std::nullopt)
+    return multiply_fp8(d, *format, depth);
   const Type type = d.take_type({Type::f16, Type::bf16, Type::tf32});
   d.take_type({type});
   d.take_type({result});

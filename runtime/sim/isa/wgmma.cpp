@@ -1,6 +1,6 @@
 // Hopper's warpgroup multiply. Each of the four warps computes its own 16 rows.
 
-#include "runtime/sim/isa/fragments.h"
+#include "runtime/sim/isa/fp8.h"
 
 #include <cstring>
 
@@ -66,17 +66,20 @@ struct Product {
     std::vector<uint32_t> chunks;
     chunks.reserve(2 * (tile_rows + columns));
 
-    MatrixA a;
+    std::array<Lanes<uint32_t>, 4> left;
     if (fragment.empty()) {
       const Descriptor matrix(uniform<uint64_t>(warp, a_descriptor, "descriptor A"), transpose_a);
       const unsigned top = 2 * (warp.index() % warps_in_group);
       for (unsigned i = 0; i < 4; ++i) {
         const Lanes<uint32_t> words = fetch(warp, matrix, top + i % 2, i / 2, chunks);
-        a.set(i, Block8(transpose_a ? transposed(words) : words, type));
+        left[i] = transpose_a ? transposed(words) : words;
       }
     }
     for (unsigned i = 0; i < fragment.size(); ++i)
-      a.set(i, Block8(warp.row(fragment[i]), type));
+      left[i] = warp.row(fragment[i]);
+    MatrixA a;
+    for (unsigned i = 0; i < left.size(); ++i)
+      a.set(i, Block8(left[i], type));
     const unsigned depth = 2 * chunk_bytes / bytes_of(type);
     if (negate)
       for (auto& row : a.values)
@@ -86,16 +89,22 @@ struct Product {
     const Descriptor matrix(uniform<uint64_t>(warp, b_descriptor, "descriptor B"), transpose_b);
     const bool keeps = uniform<bool>(warp, accumulate, "scale-d");
     for (unsigned tile = 0; tile < columns / tile_columns; ++tile) {
-      MatrixB b;
-      for (unsigned deep = 0; deep < 2; ++deep)
-        b.set(deep, fetch(warp, matrix, tile, deep, chunks), type, transpose_b);
+      const std::array right{fetch(warp, matrix, tile, 0, chunks),
+                             fetch(warp, matrix, tile, 1, chunks)};
       const Slot* slots = &accumulators[tile * (result == Type::f32 ? 4 : 2)];
       Accumulators sums;
       if (keeps)
         sums.load(warp, slots, result);
       else
         sums.values.fill(0);
-      sums.add_product(a, b, depth);
+      if (fp8) {
+        fp8->multiply(sums, left, right);
+      } else {
+        MatrixB b;
+        for (unsigned deep = 0; deep < 2; ++deep)
+          b.set(deep, right[deep], type, transpose_b);
+        sums.add_product(a, b, depth);
+      }
       sums.store(warp, slots, result);
     }
     warp.products.add(warp, accumulators, fragment, std::move(chunks));
@@ -125,6 +134,7 @@ struct Product {
 
   Type result = Type::f32;
   Type type = Type::f16;
+  std::optional<Fp8> fp8;
   unsigned columns = 0;
   std::vector<Slot> accumulators;
   /// Operand A is in these registers or, if there are none, behind its descriptor.
@@ -148,11 +158,17 @@ bool take_switch(Decoder& d, int64_t off, int64_t on) {
 void multiply(Decoder& d) {
   Product product;
   product.result = d.take_type({Type::f32, Type::f16});
-  product.type = d.take_type({Type::f16, Type::bf16, Type::tf32});
-  d.take_type({product.type});
-  const bool half = is_half(product.type);
+  product.fp8 = Fp8::take(d);
+  if (!product.fp8) {
+    product.type = d.take_type({Type::f16, Type::bf16, Type::tf32});
+    d.take_type({product.type});
+  } else if (Fp8::take(d) != product.fp8) {
+    d.reject("8-bit floats are simulated only in one format at a time");
+  }
+  const bool half = is_half(product.type) && !product.fp8;
+  const unsigned depth = product.fp8 ? 32 : half ? 16 : 8;
   for (unsigned columns = tile_columns; columns <= 256; columns += tile_columns)
-    if (d.take(fmt::format("m64n{}k{}", columns, half ? 16 : 8)))
+    if (d.take(fmt::format("m64n{}k{}", columns, depth)))
       product.columns = columns;
   if (!product.columns || (product.result == Type::f16 && product.type != Type::f16))
     d.reject("the shape and types do not go together");
@@ -166,10 +182,12 @@ void multiply(Decoder& d) {
   product.accumulate = d.source(Type::pred);
   product.negate = take_switch(d, 1, -1);
   product.negate ^= take_switch(d, 1, -1);
+  if (product.negate && product.fp8)
+    d.reject("a negated product of 8-bit floats is not simulated");
   product.transpose_a = half && product.fragment.empty() && take_switch(d, 0, 1);
   product.transpose_b = half && take_switch(d, 0, 1);
   d.details.role = OpDetails::Role::wgmma;
-  d.details.multiply_adds = tile_rows * product.columns * (half ? 16 : 8);
+  d.details.multiply_adds = tile_rows * product.columns * depth;
   d.emit_wide(std::move(product));
 }
 

@@ -226,6 +226,83 @@ TEST_CASE("Triton's tensor-core matmul of bytes") {
   CHECK(c.read() == expected);
 }
 
+/// The finite numbers of an 8-bit format that are not negative, in the order of their bits.
+std::vector<double> fp8_numbers(const std::string& name) {
+  const bool is_e4m3 = name == "e4m3";
+  const int steps = is_e4m3 ? 8 : 4;
+  std::vector<double> numbers{0};
+  for (double step = is_e4m3 ? 0x1p-9 : 0x1p-16; numbers.back() < (is_e4m3 ? 448 : 57344);) {
+    numbers.push_back(numbers.back() + step);
+    step *= numbers.back() == 2 * steps * step ? 2 : 1;
+  }
+  return numbers;
+}
+
+TEST_CASE("Triton's matmul of 8-bit floats, by warps and by warpgroups") {
+  const Gpu gpu(1);
+  constexpr int m = 80, n = 32, k = 96;
+  for (const std::string name : {"e4m3", "e5m2"}) {
+    const std::vector<double> numbers = fp8_numbers(name);
+    const auto value = [&](uint8_t bits) {
+      return (bits & 0x80 ? -1 : 1) * numbers.at(bits & 0x7F);
+    };
+    std::vector<uint8_t> a, b;
+    for (const uint32_t word : random_words(m * k, 1)) {
+      a.push_back(word & 0xBF);
+      b.push_back(word >> 8 & 0xBF);
+    }
+    std::vector<double> expected(m * n);
+    for (int i = 0; i < m * n; ++i)
+      for (int p = 0; p < k; ++p)
+        expected[i] += value(a[i / n * k + p]) * value(b[i % n * k + p]);
+    for (const char* architecture : {"sm_89", "sm_90a"}) {
+      const Array<float> c(m * n);
+      ok(run({architecture, "matmul_" + name + "_nt"}, "matmul", {2, 2, 1}, Array(a).address,
+             Array(b).address, c, m, n, k));
+      CHECK(worst_error(c.read(), expected) < 5e-5);
+    }
+  }
+}
+
+TEST_CASE("Triton's conversions of 8-bit floats round to even, and saturate") {
+  const Gpu gpu(1);
+  for (const int which : {0, 1}) {
+    const std::vector<double> numbers = fp8_numbers(which ? "e5m2" : "e4m3");
+    // Each number, and three between it and the next.
+    std::vector<float> x(512, -1e9F);
+    std::vector<uint8_t> expected(512, 0x80 | (numbers.size() - 1));
+    for (size_t i = 0; i < 4 * (numbers.size() - 1); ++i) {
+      x[i] = static_cast<float>(
+          std::lerp(numbers[i / 4], numbers[i / 4 + 1], 0.25 * static_cast<double>(i % 4)));
+      expected[i] = i / 4 + (i % 4 == 3 || i % 8 == 6);
+    }
+    const std::array bytes{Array<uint8_t>(512), Array<uint8_t>(512)};
+    const Array<uint16_t> back(1024);
+    ok(run({"sm_90a", "convert_fp8"}, "convert_fp8", {1, 1, 1}, Array(x).address, bytes[0],
+           bytes[1], back));
+    CHECK(bytes.at(which).read() == expected);
+    const std::vector<uint16_t> halves = back.read();
+    for (size_t i = 0; i < x.size(); ++i)
+      REQUIRE(f16.decode(halves[2 * i + which]) ==
+              std::copysign(numbers[expected[i] & 0x7F], x[i]));
+  }
+}
+
+TEST_CASE("Triton's lock, volatile loads, histogram and wide atomics") {
+  const Gpu gpu;
+  const Array lock(std::vector{0}), counts(std::vector<int>(32));
+  const Array words(std::vector<uint32_t>{1, ~0U});
+  const Array longs(std::vector<uint64_t>{1, ~0ULL});
+  const Array doubles(std::vector{0.0, 0x1p-40, 0.0});
+  ok(run({"sm_80", "waits"}, "waits", {3, 1, 1}, lock, counts, words, longs, doubles,
+         Array(std::vector<uint8_t>{200, 1}).address));
+  CHECK(lock.read() == std::vector{0});
+  CHECK(counts.read() == std::vector(32, 12));
+  CHECK(words.read() == std::vector(2, 31U << 27));
+  CHECK(longs.read() == std::vector(2, uint64_t{31} << 59));
+  CHECK(doubles.read() == std::vector{3 * (200 + 0x1p-40), 0x1p-40, 3.0 * 456});
+}
+
 TEST_CASE("Triton's matmul with a wide tile") {
   check_matmul(Gpu(GENERATE(0, 1)), "f16", "wide", 128, 144, 272);
 }

@@ -45,6 +45,8 @@ public:
   int compute_capability() const;
   /// The most shared memory that one program may use, in bytes; 0 for the CPU.
   std::size_t shared_memory_limit() const;
+  /// How many programs a persistent kernel needs to fill the device. For the CPU, its threads.
+  int multiprocessors() const;
 
   /// Waits for all work on the device, and throws if any of it failed.
   void synchronize() const;

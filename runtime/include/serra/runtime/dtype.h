@@ -14,7 +14,12 @@ using i8 = std::int8_t;
 using i16 = std::int16_t;
 using i32 = std::int32_t;
 using i64 = std::int64_t;
+using u8 = std::uint8_t;
+using u16 = std::uint16_t;
+using u32 = std::uint32_t;
+using u64 = std::uint64_t;
 using f32 = float;
+using f64 = double;
 
 /// An IEEE binary16 number in host memory. Conversion rounds to nearest, ties to even.
 struct SERRA_API f16 {
@@ -32,14 +37,43 @@ struct SERRA_API bf16 {
   std::uint16_t bits;
 };
 
-/// Integers are signed. In memory a boolean is one byte, and any non-zero byte is true. Exports
-/// store these numbers, so a new type goes last.
-enum class DType : std::uint8_t { boolean, i8, i16, i32, i64, f16, bf16, f32 };
+/// An 8-bit float with 3 bits of mantissa, a NaN and no infinity. Conversion rounds to nearest,
+/// ties to even, and saturates at 448.
+struct SERRA_API f8e4m3 {
+  f8e4m3() = default;
+  explicit f8e4m3(float value);
+  explicit operator float() const;
+  std::uint8_t bits;
+};
+
+/// The high byte of an f16. A finite number saturates at 57,344, and an infinity stays one.
+struct SERRA_API f8e5m2 {
+  f8e5m2() = default;
+  explicit f8e5m2(float value);
+  explicit operator float() const;
+  std::uint8_t bits;
+};
+
+/// In memory a boolean is one byte, and any non-zero byte is true. Exports store these numbers, in
+/// four bits, so a new type goes last.
+// clang-format off
+enum class DType : std::uint8_t {
+  boolean, i8, i16, i32, i64, f16, bf16, f32, u8, u16, u32, u64, f64, f8e4m3, f8e5m2,
+};
+// clang-format on
 
 namespace detail {
 
 /// Numbered as DLPack numbers them.
-enum class DTypeKind : std::uint8_t { integer = 0, ieee_float = 2, bfloat = 4, boolean = 6 };
+enum class DTypeKind : std::uint8_t {
+  integer = 0,
+  unsigned_integer = 1,
+  ieee_float = 2,
+  bfloat = 4,
+  boolean = 6,
+  e4m3 = 10,
+  e5m2 = 12,
+};
 
 struct DTypeInfo {
   DType dtype;
@@ -60,6 +94,13 @@ inline constexpr auto dtypes = std::to_array<DTypeInfo>({
     {DType::f16, "f16", "F16", DTypeKind::ieee_float, 2, 65504},
     {DType::bf16, "bf16", "BF16", DTypeKind::bfloat, 2, 0x1.fep127},
     {DType::f32, "f32", "F32", DTypeKind::ieee_float, 4, 0x1.fffffep127},
+    {DType::u8, "u8", "U8", DTypeKind::unsigned_integer, 1},
+    {DType::u16, "u16", "U16", DTypeKind::unsigned_integer, 2},
+    {DType::u32, "u32", "U32", DTypeKind::unsigned_integer, 4},
+    {DType::u64, "u64", "U64", DTypeKind::unsigned_integer, 8},
+    {DType::f64, "f64", "F64", DTypeKind::ieee_float, 8, 0x1.fffffffffffffp1023},
+    {DType::f8e4m3, "f8e4m3", "F8_E4M3", DTypeKind::e4m3, 1, 448},
+    {DType::f8e5m2, "f8e5m2", "F8_E5M2", DTypeKind::e5m2, 1, 57344},
 });
 
 [[noreturn]] SERRA_API void throw_unknown_dtype(DType dtype);
@@ -95,6 +136,13 @@ template <> struct DTypeOf<i64> : DTypeIs<DType::i64> {};
 template <> struct DTypeOf<f16> : DTypeIs<DType::f16> {};
 template <> struct DTypeOf<bf16> : DTypeIs<DType::bf16> {};
 template <> struct DTypeOf<f32> : DTypeIs<DType::f32> {};
+template <> struct DTypeOf<u8> : DTypeIs<DType::u8> {};
+template <> struct DTypeOf<u16> : DTypeIs<DType::u16> {};
+template <> struct DTypeOf<u32> : DTypeIs<DType::u32> {};
+template <> struct DTypeOf<u64> : DTypeIs<DType::u64> {};
+template <> struct DTypeOf<f64> : DTypeIs<DType::f64> {};
+template <> struct DTypeOf<f8e4m3> : DTypeIs<DType::f8e4m3> {};
+template <> struct DTypeOf<f8e5m2> : DTypeIs<DType::f8e5m2> {};
 // clang-format on
 } // namespace detail
 
@@ -105,9 +153,26 @@ constexpr bool is_floating(DType dtype) {
   return detail::info_of(dtype).highest_float > 0;
 }
 
-/// True for i8 to i64, and false for booleans.
+constexpr bool is_unsigned(DType dtype) {
+  return detail::info_of(dtype).kind == detail::DTypeKind::unsigned_integer;
+}
+
+/// Signed or unsigned. It is false for booleans.
 constexpr bool is_integer(DType dtype) {
-  return detail::info_of(dtype).kind == detail::DTypeKind::integer;
+  return detail::info_of(dtype).kind == detail::DTypeKind::integer || is_unsigned(dtype);
+}
+
+constexpr bool is_fp8(DType dtype) {
+  return is_floating(dtype) && detail::info_of(dtype).bytes == 1;
+}
+
+/// Bool, i8 to i64, f16, bf16 and f32: the types that the library's own operators and graph ops
+/// compute with. Kernels take any type.
+constexpr bool is_operator_dtype(DType dtype) {
+  return dtype <= DType::f32;
+}
+constexpr bool is_operator_float(DType dtype) {
+  return is_operator_dtype(dtype) && is_floating(dtype);
 }
 
 /// Bytes that one element takes in memory.
@@ -115,7 +180,7 @@ constexpr int size_of(DType dtype) {
   return detail::info_of(dtype).bytes;
 }
 
-/// "bool", "i8", ... "f32".
+/// Such as "bool", "i8" or "f32".
 constexpr std::string_view to_string(DType dtype) {
   return detail::info_of(dtype).name;
 }

@@ -12,7 +12,7 @@ namespace serra {
 
 /// A tensor that a file may hold and a Tensor cannot, for its dtype or its number of axes.
 struct OpaqueTensor {
-  /// As the format names it, such as "F64".
+  /// As the format names it, such as "C64".
   std::string dtype;
   std::vector<std::int64_t> shape;
   /// Its bytes, as i8.

@@ -148,4 +148,8 @@ std::vector<T> Tensor::to_vector() const {
     return values;
 }
 
+/// The address of each tensor, as a u64 vector that a kernel reads with `pointer_at`. It does not
+/// keep the tensors alive.
+SERRA_API Tensor address_table(const Stream& stream, const std::vector<Tensor>& tensors);
+
 } // namespace serra

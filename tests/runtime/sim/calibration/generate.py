@@ -16,6 +16,7 @@ from typing import Any
 
 HERE = Path(__file__).parent
 ARCHITECTURES = {"sm_80": 80, "sm_90a": 90}
+TRITON_TARGETS = ARCHITECTURES | {"sm_89": 89}
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,17 @@ def triton_variants() -> Iterator[Variant]:
         constants = {"transpose_a": 0, "transpose_b": int(b == "t"), "block_n": 16, "block_k": 32}
         types = ["*i8", "*i8", "*i32"] + ["i32"] * 3
         yield Variant(f"matmul_s8_n{b}", kernels.matmul, types, constants, architectures=("sm_80",))
+    # Triton takes 8-bit floats to wgmma on sm_90a, and to mma.sync only on sm_89.
+    for name, pointer in {"e4m3": "*fp8e4nv", "e5m2": "*fp8e5"}.items():
+        constants = {"transpose_a": 0, "transpose_b": 1, "block_n": 16, "block_k": 64}
+        types = [pointer, pointer, "*fp32"] + ["i32"] * 3
+        yield Variant(
+            f"matmul_{name}_nt", kernels.matmul, types, constants, architectures=("sm_89", "sm_90a")
+        )
+    types = ["*fp32", "*fp8e4nv", "*fp8e5", "*fp16"]
+    yield Variant("convert_fp8", kernels.convert_fp8, types, architectures=("sm_90a",))
+    types = ["*i32", "*i32", "*u32", "*u64", "*fp64", "*u8"]
+    yield Variant("waits", kernels.waits, types, architectures=("sm_80",))
     # Loads and stores by TMA, in each swizzle; the last has a producer and two consumers.
     for block_k, specialize in (16, 0), (32, 0), (64, 1):
         constants = {"block_k": block_k, "specialize": specialize}
@@ -84,7 +96,7 @@ def compile_triton(prefix: str) -> None:
     import triton
     from triton.backends.compiler import GPUTarget
 
-    for variant, (architecture, sm) in product(triton_variants(), ARCHITECTURES.items()):
+    for variant, (architecture, sm) in product(triton_variants(), TRITON_TARGETS.items()):
         if architecture not in variant.architectures or not variant.name.startswith(prefix):
             continue
         types = variant.types + ["constexpr"] * len(variant.constants)

@@ -121,3 +121,41 @@ def tensor_maps(
     for start in tl.range(0, k, block_k, warp_specialize=specialize):
         total = tl.dot(left.load([row, start]), right.load([start, column]), total)
     out.store([row, column], total)
+
+
+@jit
+def convert_fp8(x: tl.tensor, e4m3: tl.tensor, e5m2: tl.tensor, back: tl.tensor) -> None:
+    index = tl.program_id(0) * 512 + tl.arange(0, 512)
+    value = tl.load(x + index)
+    first, second = value.to(tl.float8e4nv), value.to(tl.float8e5)
+    tl.store(e4m3 + index, first)
+    tl.store(e5m2 + index, second)
+    tl.store(back + 2 * index, first.to(tl.float16))
+    tl.store(back + 2 * index + 1, second.to(tl.float16))
+
+
+@jit
+def waits(
+    lock: tl.tensor,
+    counts: tl.tensor,
+    words: tl.tensor,
+    longs: tl.tensor,
+    doubles: tl.tensor,
+    narrow: tl.tensor,
+) -> None:
+    index = tl.arange(0, 128)
+    value = (index * 37 + tl.program_id(0)) % 32
+    while tl.atomic_cas(lock, 0, 1, sem="acquire") == 1:
+        pass
+    bins = tl.arange(0, 32)
+    tl.store(counts + bins, tl.load(counts + bins, volatile=True) + tl.histogram(value, 32))
+    tl.debug_barrier()
+    tl.atomic_xchg(lock, 0, sem="release")
+    tl.atomic_max(words, tl.max(value).to(tl.uint32) << 27)
+    tl.atomic_min(words + 1, tl.max(value).to(tl.uint32) << 27)
+    tl.atomic_max(longs, tl.max(value).to(tl.uint64) << 59)
+    tl.atomic_min(longs + 1, tl.max(value).to(tl.uint64) << 59)
+    tl.atomic_add(doubles, tl.load(narrow, volatile=True) + tl.load(doubles + 1, volatile=True))
+    tl.atomic_add(
+        doubles + 2, tl.load(narrow.to(tl.pointer_type(tl.int16)), volatile=True).to(tl.float64)
+    )
