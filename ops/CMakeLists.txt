@@ -14,7 +14,8 @@ target_link_libraries(serra_ops PRIVATE serra_launch)
 target_compile_options(serra_ops PRIVATE ${SERRA_QUICK_BUILD})
 file(GLOB builders CONFIGURE_DEPENDS lib/*/operators.cpp lib/attention/*.cpp)
 list(REMOVE_ITEM builders ${kernels})
-serra_build_small(${builders} lib/core/planner.cpp lib/core/schema.cpp lib/embedding/checkpoint.cpp
+serra_build_small(${builders} lib/core/custom.cpp lib/core/planner.cpp lib/core/schema.cpp
+  lib/embedding/checkpoint.cpp
   lib/embedding/plans.cpp)
 # These hold loops over every offset or index.
 set_source_files_properties(lib/embedding/bounds_plans.cpp lib/schedule/operators.cpp PROPERTIES

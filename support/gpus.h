@@ -23,6 +23,8 @@ struct Gpu {
   bool has_warpgroups = false;
   /// NVIDIA promises that a cubin serves later minor versions, but not to or from Tegra.
   bool is_tegra = false;
+  /// Whether its PTX may convert and multiply 8-bit floats.
+  bool has_fp8 = false;
 
   /// The nominal rates of the A100 and of the H100 SXM, for estimates of time.
   struct Rates {
@@ -42,6 +44,7 @@ inline constexpr auto gpus = std::to_array<Gpu>({
      .capability = 90,
      .shared_kibibytes = 227,
      .has_warpgroups = true,
+     .has_fp8 = true,
      .rates = {132, 1.83, 3350, 512}},
     {.name = "sm_100", .capability = 100, .shared_kibibytes = 227},
     {.name = "sm_103", .capability = 103, .shared_kibibytes = 227},

@@ -25,8 +25,7 @@ public:
     for (const Scope* body : bodies) {
       for (const Scope::Outer& outer : body->outers)
         if (outer.after.getType() != outer.before.getType())
-          trace.fail("a variable is {} before this body, but {} at its end", describe(outer.before),
-                     describe(outer.after));
+          refuse_change(outer);
     }
     for (size_t i = 0; i < bodies.front()->outers.size(); ++i)
       if (llvm::any_of(
@@ -60,6 +59,17 @@ public:
   }
 
 private:
+  [[noreturn]] void refuse_change(const Scope::Outer& outer) const {
+    const auto line = [&](mlir::Value value) {
+      const mlir::tile::SourceLine source = trace_.origin(value);
+      return fmt::format("{}:{}", source.file.str(), source.line);
+    };
+    trace_.fail("a variable is {0} before this body, but {1} at its end: it was made at {2}, and "
+                "became {1} at {3}",
+                describe(outer.before), describe(outer.after), line(outer.before),
+                line(outer.after));
+  }
+
   Trace& trace_;
   std::vector<size_t> changed_;
 };
@@ -106,6 +116,15 @@ Tile program_id(int axis, SourceLocation where) {
 
 Tile num_programs(int axis, SourceLocation where) {
   return grid_value<mlir::tile::NumProgramsOp>(axis, where);
+}
+
+std::array<Tile, 2> swizzle2d(const Operand& i, const Operand& j, const Operand& rows,
+                              const Operand& columns, const Operand& group) {
+  At at(i);
+  const Tile width = cast<i64>(columns), number = width * i + j, size = width * group;
+  const Tile first = number / size * group, height = minimum(cast<i64>(rows) - first, group);
+  const Tile within = number % size;
+  return {first + within % height, within / height};
 }
 
 Range::Range(const Operand& begin, const Operand& end, const Operand& step) : where_(end.where()) {
@@ -209,7 +228,10 @@ void exit_if(const Operand& condition) {
 
 void print(std::string_view label, const Operand& value) {
   At at(value);
-  mlir::tile::PrintOp::create(at->b, llvm::StringRef(label), to_value(*at, value));
+  const DType dtype = computed_as(dtype_of_operand(*at, value));
+  mlir::tile::PrintOp::create(at->b, llvm::StringRef(label),
+                              to_value(*at, value, is_unsigned(dtype) ? DType::u64 : dtype),
+                              is_unsigned(dtype));
 }
 
 void device_assert(const Operand& condition, std::string_view message) {

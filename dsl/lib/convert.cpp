@@ -10,10 +10,12 @@ namespace arith = mlir::arith;
 namespace tile = mlir::tile;
 
 DType promote(DType a, DType b) {
-  if (a != b && is_floating(a) && is_floating(b))
+  if (a != b && is_floating(a) && is_floating(b) && size_of(a) == size_of(b))
     return DType::f32;
-  // The enumerators run from bool through the integers, by width, to the floats.
-  return std::max(a, b);
+  const auto rank = [](DType dtype) {
+    return std::tuple(is_floating(dtype), is_integer(dtype), size_of(dtype), is_unsigned(dtype));
+  };
+  return rank(a) < rank(b) ? b : a;
 }
 
 bool vanishes_or_overflows(double number, DType dtype) {
@@ -25,32 +27,77 @@ bool vanishes_or_overflows(double number, DType dtype) {
 /// The C++ conversion is undefined out of range, and the two targets' instructions disagree.
 mlir::Value saturate_to_integer(tile::Emitter& b, mlir::Value x, DType dtype) {
   using Compare = arith::CmpFPredicate;
-  x = b.resize(x, b.getF32Type());
-  mlir::Type type = tile::withElementType(x.getType(), to_type(b.getContext(), dtype));
-  double lowest = Literal::lowest(dtype).real();
-  mlir::Value too_high = b.compare(Compare::OGE, x, b.real(x.getType(), -lowest));
+  const int bits = 8 * size_of(dtype);
+  mlir::Type type = tile::withElementType(x.getType(), b.getIntegerType(bits));
+  const double beyond = std::ldexp(1.0, is_unsigned(dtype) ? bits : bits - 1);
+  mlir::Value too_high = b.compare(Compare::OGE, x, b.real(x.getType(), beyond));
   mlir::Value is_nan = b.compare(Compare::UNO, x, x);
-  mlir::Value raised = arith::MaxNumFOp::create(b, x, b.real(x.getType(), lowest));
+  mlir::Value raised =
+      arith::MaxNumFOp::create(b, x, b.real(x.getType(), Literal::lowest(dtype).real()));
   mlir::Value safe = b.select(b.bitOr(too_high, is_nan), b.real(x.getType(), 0), raised);
-  return b.select(too_high, b.integer(type, Literal::highest(dtype).integer()),
-                  arith::FPToSIOp::create(b, type, safe));
+  mlir::Value highest = b.integer(type, Literal::highest(dtype).integer());
+  return b.select(too_high, highest,
+                  is_unsigned(dtype) ? arith::FPToUIOp::create(b, type, safe).getResult()
+                                     : arith::FPToSIOp::create(b, type, safe));
 }
 
-mlir::Value convert(tile::Emitter& b, mlir::Value x, DType to) {
-  DType from = dtype_of_value(x);
-  mlir::Type element = to_type(b.getContext(), to);
+/// The f32 beside an f64 whose last bit is set, so that rounding it again sees no false tie.
+mlir::Value round_to_odd(tile::Emitter& b, mlir::Value x) {
+  using Compare = arith::CmpFPredicate;
+  mlir::Value nearest = b.resize(x, b.getF32Type()), back = b.resize(nearest, b.getF64Type());
+  mlir::Value size = mlir::math::AbsFOp::create(b, x);
+  mlir::Value went_up = b.compare(Compare::OGT, mlir::math::AbsFOp::create(b, back), size);
+  mlir::Value bits =
+      b.sub(b.reinterpret(nearest, b.getI32Type()), b.resize(went_up, b.getI32Type()));
+  bits = b.bitOr(bits, b.resize(b.compare(Compare::ONE, back, x), b.getI32Type()));
+  return b.reinterpret(bits, b.getF32Type());
+}
+
+mlir::Value convert(Trace& trace, mlir::Value x, DType to) {
+  tile::Emitter& b = trace.b;
+  const DType from = dtype_of_value(x);
   if (from == to)
     return x;
+  x = signless(trace, x);
+  if (is_floating(from) && from != DType::f64)
+    x = b.resize(x, b.getF32Type());
   if (to == DType::boolean)
     return is_floating(from) ? b.compare(arith::CmpFPredicate::UNE, x, b.real(x.getType(), 0))
                              : b.isNonZero(x);
+  const auto resize = [&](int bytes) {
+    mlir::Type type = b.getIntegerType(8 * bytes);
+    return is_unsigned(from) ? b.resizeUnsigned(x, type) : b.resize(x, type);
+  };
   if (!is_floating(to))
-    return is_floating(from) ? saturate_to_integer(b, x, to) : b.resize(x, element);
+    return with_sign(trace, is_floating(from) ? saturate_to_integer(b, x, to) : resize(size_of(to)),
+                     to);
+
+  mlir::Type element = to_type(b.getContext(), to);
+  if (from == DType::f64 && size_of(to) < 4)
+    x = round_to_odd(b, x);
   if (is_floating(from))
-    return b.resize(b.resize(x, b.getF32Type()), element);
-  mlir::Value integer = from == DType::i64 ? x : b.resize(x, b.getI32Type());
-  mlir::Type wide = tile::withElementType(x.getType(), b.getF32Type());
-  return b.resize(arith::SIToFPOp::create(b, wide, integer), element);
+    return b.resize(x, element);
+  mlir::Type wide = tile::withElementType(x.getType(), to == DType::f64 ? element : b.getF32Type());
+  if (is_unsigned(from) && size_of(from) >= 4)
+    return b.resize(arith::UIToFPOp::create(b, wide, x), element);
+  return b.resize(arith::SIToFPOp::create(b, wide, resize(std::max(size_of(from), 4))), element);
+}
+
+/// MLIR's constants would overflow to NaN where a conversion saturates.
+double saturated(double number, DType dtype) {
+  const double most = Literal::highest(dtype).real();
+  const bool stays = !is_fp8(dtype) || (std::isinf(number) && dtype == DType::f8e5m2);
+  return stays ? number : std::clamp(number, -most, most);
+}
+
+mlir::Value cast_sign(Trace& trace, mlir::Value value, mlir::Type element) {
+  mlir::Type type = tile::withElementType(value.getType(), element);
+  if (type == value.getType())
+    return value;
+  auto earlier = value.getDefiningOp<mlir::UnrealizedConversionCastOp>();
+  return earlier && !element.isUnsignedInteger()
+             ? earlier.getOperand(0)
+             : mlir::UnrealizedConversionCastOp::create(trace.b, type, value).getResult(0);
 }
 
 mlir::Value only_element(Trace& trace, mlir::Value value, std::string_view role) {
@@ -68,6 +115,23 @@ DType dtype_of_operand(Trace& trace, const Operand& operand) {
 
 Shape shape_of_operand(Trace& trace, const Operand& operand) {
   return operand.is_literal() ? Shape() : shape_of_value(trace.value(operand.tile()));
+}
+
+DType signed_like(DType dtype) {
+  return *find_dtype([&](const DTypeInfo& info) {
+    return info.kind == DTypeKind::integer && info.bytes == size_of(dtype);
+  });
+}
+
+mlir::Value signless(Trace& trace, mlir::Value value) {
+  mlir::Type element = getElementTypeOrSelf(value);
+  return element.isUnsignedInteger()
+             ? cast_sign(trace, value, trace.b.getIntegerType(element.getIntOrFloatBitWidth()))
+             : value;
+}
+
+mlir::Value with_sign(Trace& trace, mlir::Value value, DType dtype) {
+  return is_unsigned(dtype) ? cast_sign(trace, value, to_type(value.getContext(), dtype)) : value;
 }
 
 DType common_dtype(Trace& trace, const Operand& a, const Operand& b) {
@@ -103,13 +167,13 @@ mlir::Value to_value(Trace& trace, const Operand& operand) {
 
 mlir::Value to_value(Trace& trace, const Operand& operand, DType dtype) {
   if (!operand.is_literal())
-    return convert(trace.b, trace.value(operand.tile()), dtype);
+    return convert(trace, trace.value(operand.tile()), dtype);
   const Literal& literal = operand.literal();
   if (!literal.fits(dtype))
-    return convert(trace.b, to_value(trace, operand), dtype);
-  mlir::Type type = to_type(trace.b.getContext(), dtype);
-  return is_floating(dtype) ? trace.b.real(type, literal.real())
-                            : trace.b.integer(type, literal.integer());
+    return convert(trace, to_value(trace, operand), dtype);
+  mlir::Type type = to_type(trace.b.getContext(), is_unsigned(dtype) ? signed_like(dtype) : dtype);
+  return is_floating(dtype) ? trace.b.real(type, saturated(literal.real(), dtype))
+                            : with_sign(trace, trace.b.integer(type, literal.integer()), dtype);
 }
 
 mlir::Value to_value(Trace& trace, const Operand& operand, DType dtype, const Shape& shape) {
@@ -120,7 +184,7 @@ mlir::Value to_index(Trace& trace, const Operand& operand, std::string_view role
   mlir::Value value = to_value(trace, operand);
   if (!is_integer(dtype_of_value(value)))
     trace.fail("{} must be an integer, but is {}", role, describe(value));
-  return trace.b.resize(only_element(trace, value, role), trace.b.getI64Type());
+  return convert(trace, only_element(trace, value, role), DType::i64);
 }
 
 mlir::Value to_condition(Trace& trace, const Operand& operand) {
@@ -172,6 +236,23 @@ mlir::Value broadcast_value(Trace& trace, mlir::Value value, const Shape& shape)
   if (!llvm::all_of_zip(from, shape, [](i64 a, i64 b) { return a == 1 || a == b; }))
     trace.fail("cannot broadcast {} to {}", describe(value), describe(shape));
   return trace.b.createOrFold<tile::BroadcastOp>(type, reshape_value(trace, value, from));
+}
+
+Tile as_tile(const Operand& x) {
+  At at(x);
+  return at->tile(to_value(*at, x));
+}
+
+Tile part_of(const Tile& x, int axis, i64 part, i64 size) {
+  At at;
+  return at->tile(at->b.createOrFold<tile::SliceOp>(at->value(x), axis, part, size));
+}
+
+void add_hint(Trace& trace, Cache hint) {
+  constexpr std::array qualifiers = {"", "L1::evict_first", "L1::evict_last", "cg"};
+  if (hint != Cache::normal)
+    trace.b.getInsertionBlock()->back().setAttr(
+        tile::kCacheAttr, trace.b.getStringAttr(qualifiers.at(static_cast<std::size_t>(hint))));
 }
 
 int checked_axis(Trace& trace, int axis, int rank) {

@@ -8,6 +8,18 @@ namespace serra::detail {
 DType dtype_of_operand(Trace& trace, const Operand& operand);
 Shape shape_of_operand(Trace& trace, const Operand& operand);
 
+/// Its bits as `arith` takes them, and the result of `arith` as a value of `dtype`.
+mlir::Value signless(Trace& trace, mlir::Value value);
+mlir::Value with_sign(Trace& trace, mlir::Value value, DType dtype);
+
+/// The signed integer of as many bytes.
+DType signed_like(DType dtype);
+
+/// 8-bit floats only hold numbers, and compute as f32.
+inline DType computed_as(DType dtype) {
+  return is_fp8(dtype) ? DType::f32 : dtype;
+}
+
 /// The dtype in which two operands meet.
 DType common_dtype(Trace& trace, const Operand& a, const Operand& b);
 
@@ -30,6 +42,15 @@ mlir::Type tile_type(Trace& trace, DType dtype, const Shape& shape);
 
 mlir::Value reshape_value(Trace& trace, mlir::Value value, const Shape& shape);
 mlir::Value broadcast_value(Trace& trace, mlir::Value value, const Shape& shape);
+
+/// An operand as a tile of its own dtype.
+Tile as_tile(const Operand& x);
+
+/// One of the parts of `size` positions into which an axis is cut.
+Tile part_of(const Tile& x, int axis, i64 part, i64 size);
+
+/// Marks the load or store that was recorded last.
+void add_hint(Trace& trace, Cache hint);
 
 /// `axis` counted from the first. It is an error unless it is one of `rank` axes.
 int checked_axis(Trace& trace, int axis, int rank);

@@ -28,7 +28,7 @@ struct Access {
 };
 
 Tile update(tile::AtomicKind kind, const Pointer& pointer, const Operand& value,
-            const Operand& mask, const Operand* expected = nullptr) {
+            const Operand& mask, MemoryOrder order, const Operand* expected = nullptr) {
   At at(value);
   DType dtype = pointer.dtype();
   if (!tile::supportsAtomic(kind, to_type(at->b.getContext(), dtype)))
@@ -37,9 +37,15 @@ Tile update(tile::AtomicKind kind, const Pointer& pointer, const Operand& value,
   Shape compared = expected ? shape_of_operand(*at, *expected) : Shape();
   Shape shape = Access(*at, pointer, mask, value, compared).shape;
   Access access(*at, pointer, mask, value, shape.empty() ? Shape{1} : shape);
+  if (is_unsigned(dtype) && (kind == tile::AtomicKind::Min || kind == tile::AtomicKind::Max))
+    kind = kind == tile::AtomicKind::Min ? tile::AtomicKind::UMin : tile::AtomicKind::UMax;
+  if (order == MemoryOrder::automatic)
+    order = llvm::product_of(shape) == 1 ? MemoryOrder::acq_rel : MemoryOrder::relaxed;
+  const auto has = [&](MemoryOrder half) { return order == half || order == MemoryOrder::acq_rel; };
   mlir::Value old = tile::AtomicOp::create(
       at->b, access.value.getType(), access.base, access.offsets, access.mask, access.value,
-      expected ? to_value(*at, *expected, dtype, access.shape) : mlir::Value(), kind);
+      expected ? to_value(*at, *expected, dtype, access.shape) : mlir::Value(), kind,
+      has(MemoryOrder::acquire), has(MemoryOrder::release) && kind != tile::AtomicKind::Load);
   return at->tile(reshape_value(*at, old, shape));
 }
 
@@ -68,6 +74,14 @@ Pointer Pointer::operator-(const Operand& offsets) const {
   return *this + (scalar<i64>(0) - offsets);
 }
 
+Pointer pointer_at(const Operand& address, DType dtype) {
+  At at(address);
+  if (size_of(dtype_of_operand(*at, address)) != 8)
+    at->fail("an address is u64 or i64, but this is {}", describe(to_value(*at, address)));
+  auto type = tile::PointerType::get(at->b.getContext(), to_type(at->b.getContext(), dtype));
+  return at->pointer(tile::IntToPtrOp::create(at->b, type, to_index(*at, address, "an address")));
+}
+
 Tile load(const Pointer& pointer, const Operand& mask, const Operand& other, SourceLocation where) {
   At at(where);
   Access access(*at, pointer, mask, other);
@@ -81,37 +95,63 @@ void store(const Pointer& pointer, const Operand& value, const Operand& mask) {
   tile::ScatterOp::create(at->b, access.base, access.offsets, access.mask, access.value);
 }
 
-Tile atomic_add(const Pointer& pointer, const Operand& value, const Operand& mask) {
-  return update(tile::AtomicKind::Add, pointer, value, mask);
+Tile load(const Pointer& pointer, const Operand& mask, const Operand& other, Cache hint,
+          SourceLocation where) {
+  At at(where);
+  Tile loaded = load(pointer, mask, other);
+  add_hint(*at, hint);
+  return loaded;
 }
 
-Tile atomic_min(const Pointer& pointer, const Operand& value, const Operand& mask) {
-  return update(tile::AtomicKind::Min, pointer, value, mask);
+void store(const Pointer& pointer, const Operand& value, const Operand& mask, Cache hint) {
+  At at(value);
+  store(pointer, value, mask);
+  add_hint(*at, hint);
 }
 
-Tile atomic_max(const Pointer& pointer, const Operand& value, const Operand& mask) {
-  return update(tile::AtomicKind::Max, pointer, value, mask);
+Tile load_volatile(const Pointer& pointer, const Operand& mask, MemoryOrder order,
+                   SourceLocation where) {
+  return update(tile::AtomicKind::Load, pointer, {0, where}, mask, order);
 }
 
-Tile atomic_and(const Pointer& pointer, const Operand& value, const Operand& mask) {
-  return update(tile::AtomicKind::And, pointer, value, mask);
+Tile atomic_add(const Pointer& pointer, const Operand& value, const Operand& mask,
+                MemoryOrder order) {
+  return update(tile::AtomicKind::Add, pointer, value, mask, order);
 }
 
-Tile atomic_or(const Pointer& pointer, const Operand& value, const Operand& mask) {
-  return update(tile::AtomicKind::Or, pointer, value, mask);
+Tile atomic_min(const Pointer& pointer, const Operand& value, const Operand& mask,
+                MemoryOrder order) {
+  return update(tile::AtomicKind::Min, pointer, value, mask, order);
 }
 
-Tile atomic_xor(const Pointer& pointer, const Operand& value, const Operand& mask) {
-  return update(tile::AtomicKind::Xor, pointer, value, mask);
+Tile atomic_max(const Pointer& pointer, const Operand& value, const Operand& mask,
+                MemoryOrder order) {
+  return update(tile::AtomicKind::Max, pointer, value, mask, order);
 }
 
-Tile atomic_exchange(const Pointer& pointer, const Operand& value, const Operand& mask) {
-  return update(tile::AtomicKind::Exchange, pointer, value, mask);
+Tile atomic_and(const Pointer& pointer, const Operand& value, const Operand& mask,
+                MemoryOrder order) {
+  return update(tile::AtomicKind::And, pointer, value, mask, order);
+}
+
+Tile atomic_or(const Pointer& pointer, const Operand& value, const Operand& mask,
+               MemoryOrder order) {
+  return update(tile::AtomicKind::Or, pointer, value, mask, order);
+}
+
+Tile atomic_xor(const Pointer& pointer, const Operand& value, const Operand& mask,
+                MemoryOrder order) {
+  return update(tile::AtomicKind::Xor, pointer, value, mask, order);
+}
+
+Tile atomic_exchange(const Pointer& pointer, const Operand& value, const Operand& mask,
+                     MemoryOrder order) {
+  return update(tile::AtomicKind::Exchange, pointer, value, mask, order);
 }
 
 Tile atomic_cas(const Pointer& pointer, const Operand& expected, const Operand& value,
-                const Operand& mask) {
-  return update(tile::AtomicKind::CompareExchange, pointer, value, mask, &expected);
+                const Operand& mask, MemoryOrder order) {
+  return update(tile::AtomicKind::CompareExchange, pointer, value, mask, order, &expected);
 }
 
 } // namespace serra

@@ -36,7 +36,7 @@ Scope trace_combiner(mlir::ValueRange sources, const JointCombiner& combine, Sou
 
 template <class Op>
 Tiles combine_along(const Tiles& tiles, int axis, const JointCombiner& combine,
-                    SourceLocation where) {
+                    SourceLocation where, auto... attributes) {
   mlir::tile::Values sources;
   llvm::SmallVector<mlir::Type> types;
   {
@@ -55,7 +55,7 @@ Tiles combine_along(const Tiles& tiles, int axis, const JointCombiner& combine,
   }
   Scope combiner = trace_combiner(sources, combine, where);
   At at(where);
-  Op op = Op::create(at->b, types, sources, mlir::Value(), axis);
+  Op op = Op::create(at->b, types, sources, mlir::Value(), axis, attributes...);
   op.getCombiner().takeBody(*combiner.region);
   Tiles results;
   for (mlir::Value result : op.getResults())
@@ -67,9 +67,8 @@ JointCombiner joint(const Combiner& combine) {
   return [&](const Tiles& left, const Tiles& right) { return Tiles{combine(left[0], right[0])}; };
 }
 
-Tile as_tile(const Operand& x) {
-  At at(x);
-  return at->tile(to_value(*at, x));
+Tile comparable(const Operand& x) {
+  return cast(x, computed_as(as_tile(x).dtype()));
 }
 
 Tile add(const Tile& a, const Tile& b) {
@@ -79,7 +78,10 @@ Tile add(const Tile& a, const Tile& b) {
 /// The elements in the dtype that their sum has.
 Tile summands(const Operand& x) {
   DType dtype = as_tile(x).dtype();
-  return cast(x, is_floating(dtype) ? DType::f32 : std::max(dtype, DType::i32));
+  const DType least = is_floating(dtype)   ? DType::f32
+                      : is_unsigned(dtype) ? DType::u32
+                                           : DType::i32;
+  return cast(x, size_of(dtype) < 4 ? least : dtype);
 }
 
 Tile flatten(const Operand& x) {
@@ -88,7 +90,7 @@ Tile flatten(const Operand& x) {
 
 Tile position_of_extreme(const Operand& x, int axis, KeepDims keep, Binary beats) {
   At at(x);
-  Tile values = as_tile(x);
+  Tile values = comparable(x);
   Shape line(values.rank(), 1);
   line[checked_axis(*at, axis, values.rank())] = values.size(axis);
   Tile positions = broadcast(reshape(arange(values.size(axis)), line), values.shape());
@@ -123,16 +125,17 @@ Tiles reduce(const Tiles& tiles, int axis, const JointCombiner& combine, KeepDim
   return results;
 }
 
-Tiles scan(const Tiles& tiles, int axis, const JointCombiner& combine, SourceLocation where) {
-  return combine_along<tile::ScanOp>(tiles, axis, combine, where);
+Tiles scan(const Tiles& tiles, int axis, const JointCombiner& combine, Reversed direction,
+           SourceLocation where) {
+  return combine_along<tile::ScanOp>(tiles, axis, combine, where, direction == Reversed::yes);
 }
 
 Tile reduce(const Operand& x, int axis, const Combiner& combine, KeepDims keep) {
   return reduce(Tiles{as_tile(x)}, axis, joint(combine), keep, x.where())[0];
 }
 
-Tile scan(const Operand& x, int axis, const Combiner& combine) {
-  return scan(Tiles{as_tile(x)}, axis, joint(combine), x.where())[0];
+Tile scan(const Operand& x, int axis, const Combiner& combine, Reversed direction) {
+  return scan(Tiles{as_tile(x)}, axis, joint(combine), direction, x.where())[0];
 }
 
 Tile sum(const Operand& x, int axis, KeepDims keep) {
@@ -142,12 +145,12 @@ Tile sum(const Operand& x, int axis, KeepDims keep) {
 
 Tile max(const Operand& x, int axis, KeepDims keep) {
   At at(x);
-  return reduce(x, axis, maximum, keep);
+  return reduce(comparable(x), axis, maximum, keep);
 }
 
 Tile min(const Operand& x, int axis, KeepDims keep) {
   At at(x);
-  return reduce(x, axis, minimum, keep);
+  return reduce(comparable(x), axis, minimum, keep);
 }
 
 Tile sum(const Operand& x) {
@@ -173,34 +176,24 @@ Tile argmin(const Operand& x, int axis, KeepDims keep) {
   return position_of_extreme(x, axis, keep, Binary::less);
 }
 
-Tile cumsum(const Operand& x, int axis) {
+Tile max_or_nan(const Operand& x, int axis, KeepDims keep) {
   At at(x);
-  return scan(summands(x), axis, add);
+  return reduce(comparable(x), axis, maximum_or_nan, keep);
 }
 
-Tile dot(const Operand& a, const Operand& b) {
-  return dot(a, b, 0);
+Tile min_or_nan(const Operand& x, int axis, KeepDims keep) {
+  At at(x);
+  return reduce(comparable(x), axis, minimum_or_nan, keep);
 }
 
-Tile dot(const Operand& a, const Operand& b, const Operand& accumulator) {
-  At at(a);
-  mlir::Value lhs = to_value(*at, a);
-  mlir::Value rhs = to_value(*at, b);
-  Shape left = shape_of_value(lhs);
-  Shape right = shape_of_value(rhs);
-  DType dtype = dtype_of_value(lhs);
-  if (left.size() != 2 || right.size() != 2 || left[1] != right[0])
-    at->fail("dot multiplies [M, K] by [K, N], but has {} and {}", describe(lhs), describe(rhs));
-  if (dtype != dtype_of_value(rhs) || dtype == DType::boolean || dtype == DType::i64)
-    at->fail("dot takes one floating dtype or one of i8 to i32, but has {} and {}", describe(lhs),
-             describe(rhs));
-  DType sum_dtype = is_floating(dtype) ? DType::f32 : DType::i32;
-  if (!is_floating(dtype) && is_floating(dtype_of_operand(*at, accumulator)))
-    at->fail("a dot of {} cannot accumulate in {}", describe(lhs),
-             describe(to_value(*at, accumulator)));
-  mlir::Value start = to_value(*at, accumulator, sum_dtype, {left[0], right[1]});
-  bool tf32 = at->allow_tf32 && dtype == DType::f32;
-  return at->tile(tile::DotOp::create(at->b, start.getType(), lhs, rhs, start, tf32));
+Tile cumsum(const Operand& x, int axis, Reversed direction) {
+  At at(x);
+  return scan(summands(x), axis, add, direction);
+}
+
+Tile cumprod(const Operand& x, int axis, Reversed direction) {
+  At at(x);
+  return scan(summands(x), axis, std::multiplies(), direction);
 }
 
 } // namespace serra

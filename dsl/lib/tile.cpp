@@ -45,13 +45,21 @@ Value divide(Emitter& b, Value x, Value y, bool remainder) {
   return b.select(by_zero, zero, b.select(negates, b.sub(zero, x), quotient));
 }
 
-Value shift(Emitter& b, Value x, Value bits, bool left) {
+Value divide_unsigned(Emitter& b, Value x, Value y, bool remainder) {
+  Value by_zero = b.isZero(y), safe = b.select(by_zero, b.integer(x.getType(), 1), y);
+  if (remainder)
+    return b.select(by_zero, x, arith::RemUIOp::create(b, x, safe));
+  return b.select(by_zero, y, arith::DivUIOp::create(b, x, safe));
+}
+
+template <class Op>
+Value shift(Emitter& b, Value x, Value bits) {
   Value last = b.integer(x.getType(), 8 * mlir::tile::elementBytes(x.getType()) - 1);
   Value limited = b.createOrFold<arith::MinUIOp>(bits, last);
-  if (!left)
-    return arith::ShRSIOp::create(b, x, limited);
-  return b.select(b.compare(arith::CmpIPredicate::ule, bits, last),
-                  arith::ShLIOp::create(b, x, limited), b.integer(x.getType(), 0));
+  if (std::is_same_v<Op, arith::ShRSIOp>)
+    return Op::create(b, x, limited);
+  return b.select(b.compare(arith::CmpIPredicate::ule, bits, last), Op::create(b, x, limited),
+                  b.integer(x.getType(), 0));
 }
 
 Value integer_operation(Trace& trace, Binary operation, Value x, Value y) {
@@ -70,8 +78,8 @@ Value integer_operation(Trace& trace, Binary operation, Value x, Value y) {
   case Binary::bit_and:       return b.bitAnd(x, y);
   case Binary::bit_or:        return b.bitOr(x, y);
   case Binary::bit_xor:       return b.bitXor(x, y);
-  case Binary::shift_left:    return shift(b, x, y, /*left=*/true);
-  case Binary::shift_right:   return shift(b, x, y, /*left=*/false);
+  case Binary::shift_left:    return shift<arith::ShLIOp>(b, x, y);
+  case Binary::shift_right:   return shift<arith::ShRSIOp>(b, x, y);
   case Binary::equal:         return b.compare(Compare::eq, x, y);
   case Binary::not_equal:     return b.compare(Compare::ne, x, y);
   // The analyses know < and >= with the varying side first, so the other two are mirrored.
@@ -82,6 +90,25 @@ Value integer_operation(Trace& trace, Binary operation, Value x, Value y) {
   }
   // clang-format on
   return {};
+}
+
+Value unsigned_operation(Trace& trace, Binary operation, Value x, Value y) {
+  using Compare = arith::CmpIPredicate;
+  Emitter& b = trace.b;
+  // clang-format off
+  switch (operation) {
+  case Binary::divide:        return divide_unsigned(b, x, y, /*remainder=*/false);
+  case Binary::remainder:     return divide_unsigned(b, x, y, /*remainder=*/true);
+  case Binary::minimum:       return arith::MinUIOp::create(b, x, y);
+  case Binary::maximum:       return arith::MaxUIOp::create(b, x, y);
+  case Binary::shift_right:   return shift<arith::ShRUIOp>(b, x, y);
+  case Binary::less:          return b.compare(Compare::ult, x, y);
+  case Binary::less_equal:    return b.compare(Compare::ule, x, y);
+  case Binary::greater:       return b.compare(Compare::ugt, x, y);
+  case Binary::greater_equal: return b.compare(Compare::uge, x, y);
+  default:                    return integer_operation(trace, operation, x, y);
+  }
+  // clang-format on
 }
 
 bool keeps_bools(Binary operation) {
@@ -108,7 +135,12 @@ bool needs_f32(Trace& trace, Binary operation, const Operand& operand, DType dty
 
 Tile apply(Binary operation, const Operand& a, const Operand& b) {
   At at(a);
-  DType dtype = common_dtype(*at, a, b);
+  DType dtype = computed_as(common_dtype(*at, a, b));
+  // What is shifted decides whether its sign is copied.
+  if (const DType left = dtype_of_operand(*at, a); operation == Binary::shift_right &&
+                                                   !a.is_literal() && is_integer(left) &&
+                                                   is_unsigned(dtype) && !is_unsigned(left))
+    dtype = signed_like(dtype);
   if (dtype == DType::boolean && !keeps_bools(operation))
     dtype = DType::i32;
   Shape shape = common_shape(*at, {a, b});
@@ -116,11 +148,16 @@ Tile apply(Binary operation, const Operand& a, const Operand& b) {
       needs_f32(*at, operation, a, dtype) || needs_f32(*at, operation, b, dtype);
   Value x = to_value(*at, a, is_widened ? DType::f32 : dtype, shape);
   Value y = to_value(*at, b, is_widened ? DType::f32 : dtype, shape);
-  Value result = (is_floating(dtype) ? float_operation : integer_operation)(*at, operation, x, y);
+  x = signless(*at, x);
+  y = signless(*at, y);
+  Value result = (is_floating(dtype)   ? float_operation
+                  : is_unsigned(dtype) ? unsigned_operation
+                                       : integer_operation)(*at, operation, x, y);
   if (!result)
     at->fail("this operator takes integers, but has {} and {}", describe(to_value(*at, a)),
              describe(to_value(*at, b)));
-  const Tile computed = at->tile(result);
+  const Tile computed =
+      at->tile(operation < Binary::equal ? with_sign(*at, result, dtype) : result);
   return is_widened && is_floating(computed.dtype()) ? cast(computed, dtype) : computed;
 }
 
@@ -163,15 +200,17 @@ Tile::operator bool() const {
 
 Tile Tile::negate(const Operand& a) {
   At at(a);
-  if (!is_floating(detail::dtype_of_operand(*at, a)))
+  const DType dtype = detail::computed_as(detail::dtype_of_operand(*at, a));
+  if (!is_floating(dtype))
     return detail::apply(detail::Binary::subtract, 0, a);
-  return at->tile(mlir::arith::NegFOp::create(at->b, detail::to_value(*at, a)));
+  return at->tile(mlir::arith::NegFOp::create(at->b, detail::to_value(*at, a, dtype)));
 }
 
 Tile Tile::complement(const Operand& a) {
   At at(a);
-  bool is_bool = detail::dtype_of_operand(*at, a) == DType::boolean;
-  return detail::apply(detail::Binary::bit_xor, a, is_bool ? Literal(true) : Literal(-1));
+  const DType dtype = detail::dtype_of_operand(*at, a);
+  const bool has_no_sign = dtype == DType::boolean || is_unsigned(dtype);
+  return detail::apply(detail::Binary::bit_xor, a, has_no_sign ? Literal::highest(dtype) : -1);
 }
 
 Tile Tile::operator!() const {

@@ -22,6 +22,18 @@ mlir::Location to_location(mlir::MLIRContext* context, const SourceLocation& whe
   return mlir::FileLineColLoc::get(context, where.file_name(), where.line(), where.column());
 }
 
+void erase_signs(mlir::func::FuncOp kernel) {
+  mlir::tile::retypeElements(kernel, [](mlir::Type type) -> mlir::Type {
+    return type.isUnsignedInteger()
+               ? mlir::IntegerType::get(type.getContext(), type.getIntOrFloatBitWidth())
+               : type;
+  });
+  kernel.walk([](mlir::UnrealizedConversionCastOp cast) {
+    cast.replaceAllUsesWith(cast.getInputs());
+    cast.erase();
+  });
+}
+
 } // namespace
 
 mlir::Type to_type(mlir::MLIRContext* context, DType dtype) {
@@ -32,13 +44,16 @@ mlir::Type to_type(mlir::MLIRContext* context, DType dtype) {
     return b.getI1Type();
   case DTypeKind::integer:
     return b.getIntegerType(8 * info.bytes);
+  case DTypeKind::unsigned_integer:
+    return b.getIntegerType(8 * info.bytes, /*isSigned=*/false);
+  case DTypeKind::e4m3:
+    return b.getType<mlir::Float8E4M3FNType>();
+  case DTypeKind::e5m2:
+    return b.getType<mlir::Float8E5M2Type>();
   case DTypeKind::bfloat:
     return b.getBF16Type();
   case DTypeKind::ieee_float:
-    if (info.bytes == 2)
-      return b.getF16Type();
-    if (info.bytes == 4)
-      return b.getF32Type();
+    return info.bytes == 2 ? b.getF16Type() : info.bytes == 4 ? b.getF32Type() : b.getF64Type();
   }
   throw InternalError(fmt::format("{} has no type in MLIR", info.name));
 }
@@ -118,12 +133,17 @@ Tile Trace::add_scalar(DType dtype, int divisor) {
 }
 
 Pointer Trace::add_pointer(DType dtype, int divisor, int rank) {
-  Pointer pointer;
   auto type = mlir::tile::PointerType::get(b.getContext(), to_type(b.getContext(), dtype));
-  bind(pointer.base_, add_argument(type, divisor));
+  const mlir::Value address = add_argument(type, divisor);
   if (rank > 0)
     argument_facts_.back().set(mlir::tile::kRankAttr, b.getI32IntegerAttr(rank));
-  return pointer;
+  return pointer(address);
+}
+
+Pointer Trace::pointer(mlir::Value address) {
+  Pointer result;
+  bind(result.base_, address);
+  return result;
 }
 
 mlir::OwningOpRef<mlir::ModuleOp> Trace::finish(std::string_view name, int warps) {
@@ -138,6 +158,7 @@ mlir::OwningOpRef<mlir::ModuleOp> Trace::finish(std::string_view name, int warps
   auto kernel =
       mlir::func::FuncOp::create(b, name, b.getFunctionType(body.block().getArgumentTypes(), {}));
   kernel.getBody().takeBody(*body.region);
+  erase_signs(kernel);
   kernel->setAttr(mlir::tile::kWarpsAttr, b.getI32IntegerAttr(warps));
   kernel.setAllArgAttrs(llvm::map_to_vector(argument_facts_, [&](const mlir::NamedAttrList& facts) {
     return facts.getDictionary(b.getContext());
@@ -259,6 +280,14 @@ Scope Trace::close() {
   scopes_.pop_back();
   b.setInsertionPointToEnd(&scopes_.back().block());
   return closed;
+}
+
+mlir::tile::SourceLine Trace::origin(mlir::Value value) const {
+  for (const Scope& scope : llvm::reverse(scopes_))
+    for (const Scope::Outer& outer : scope.outers)
+      if (outer.inside == value)
+        value = outer.before;
+  return mlir::tile::sourceLine(value.getLoc());
 }
 
 void Trace::abandon(std::uint64_t id) {

@@ -10,6 +10,8 @@
 
 namespace serra::detail {
 
+/// While a kernel is traced, unsigned integers have types of their own. `arith` takes only signless
+/// ones, so casts surround its ops, and the finished kernel has neither those types nor the casts.
 mlir::Type to_type(mlir::MLIRContext* context, DType dtype);
 /// Of a scalar, of a tile's elements, or of what a pointer points to.
 DType dtype_of_value(mlir::Value value);
@@ -59,6 +61,7 @@ public:
   Tile add_scalar(DType dtype, int divisor = 1);
   /// A view's sizes and strides, `rank` of each, must be added next.
   Pointer add_pointer(DType dtype, int divisor, int rank = 0);
+  Pointer pointer(mlir::Value address);
 
   /// Gives a module with the kernel, or throws the first error that had to wait.
   mlir::OwningOpRef<mlir::ModuleOp> finish(std::string_view name, int warps);
@@ -88,6 +91,8 @@ public:
   Scope& open(mlir::TypeRange leading, bool carries);
   /// Ends the innermost scope, and sets its outer variables back.
   Scope close();
+  /// The line that made a value, or that made what a loop carries in as it.
+  mlir::tile::SourceLine origin(mlir::Value value) const;
   /// Closes scopes down to and including `id`, if that is open, after an error.
   void abandon(std::uint64_t id);
 

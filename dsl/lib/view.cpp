@@ -150,4 +150,18 @@ void store(const View& view, const Index& index, const Operand& value) {
                               to_value(*at, value, dtype));
 }
 
+Tile load(const View& view, const Index& index, const Shape& shape, const Operand& fill, Cache hint,
+          SourceLocation where) {
+  At at(where);
+  Tile loaded = load(view, index, shape, fill);
+  add_hint(*at, hint);
+  return loaded;
+}
+
+void store(const View& view, const Index& index, const Operand& value, Cache hint) {
+  At at(value);
+  store(view, index, value);
+  add_hint(*at, hint);
+}
+
 } // namespace serra

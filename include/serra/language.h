@@ -4,6 +4,7 @@
 #include "serra/dsl/control.h"
 #include "serra/dsl/math.h"
 #include "serra/dsl/random.h"
+#include "serra/dsl/rearrange.h"
 #include "serra/dsl/reduce.h"
 #include "serra/dsl/shape.h"
 #include "serra/dsl/view.h"

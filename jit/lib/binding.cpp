@@ -21,9 +21,21 @@ std::uint64_t bits_of(const Literal& number, DType dtype) {
     return bf16(narrowed).bits;
   case DType::f32:
     return std::bit_cast<std::uint32_t>(narrowed);
+  case DType::f64:
+    return std::bit_cast<std::uint64_t>(number.real());
+  case DType::f8e4m3:
+    return f8e4m3(narrowed).bits;
+  case DType::f8e5m2:
+    return f8e5m2(narrowed).bits;
   default:
     return number.integer();
   }
+}
+
+bool overflows(double number, DType dtype) {
+  if (is_fp8(dtype))
+    return std::abs(number) > Literal::highest(dtype).real();
+  return bits_of(std::abs(number), dtype) == bits_of(Literal::infinity(dtype), dtype);
 }
 
 using Classify = TensorClass (*)(const Tensor&);
@@ -48,10 +60,14 @@ public:
     case Parameter::Kind::scalar: {
       const Literal& number = number_for(parameter, argument);
       if (is_floating(*parameter.dtype) && std::isfinite(number.real()) &&
-          bits_of(std::abs(number.real()), *parameter.dtype) ==
-              bits_of(Literal::infinity(*parameter.dtype), *parameter.dtype))
+          overflows(number.real(), *parameter.dtype))
         refuse("{} does not fit {}", number.real(), to_string(*parameter.dtype));
       return binding_.slots.push_back(bits_of(number, *parameter.dtype));
+    }
+    case Parameter::Kind::stride: {
+      const i64 stride = number_for({parameter.kind, DType::i64}, argument).integer();
+      binding_.key.push_back(TensorClass::of_stride(stride).packed());
+      return binding_.slots.push_back(stride);
     }
     case Parameter::Kind::dense:
       return bind_view(*expect<const Tensor*>(argument, "a Tensor"), parameter.dtype);

@@ -31,6 +31,10 @@ struct TensorClass {
   static TensorClass of_pointer(const Tensor& tensor);
   /// Offsets are read one at a time, so a slice of them shares the variant of the whole.
   static TensorClass of_offsets(const Tensor& tensor);
+  /// A `Stride` is classed as an axis is, so that a variant which assumes less can serve it.
+  static TensorClass of_stride(i64 stride) {
+    return {DType::i64, 1, false, false, stride == 1, stride % alignment == 0};
+  }
 };
 
 /// What few launches have, and the usual variant of a kernel takes to be absent.

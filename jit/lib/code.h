@@ -20,6 +20,8 @@ struct Access {
   /// A written tensor that may be this very one: each element is read only to compute the one that
   /// is stored in its place there.
   int updated_by = no_tensor;
+  /// Whether the kernel also writes at addresses that it has loaded, which may be from here.
+  bool may_hold_addresses = false;
 
   static constexpr int no_tensor = -1, any_tensor = -2;
 };

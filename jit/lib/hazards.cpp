@@ -47,7 +47,7 @@ bool Binding::add_hazards(std::span<const Access> accesses) {
       continue;
     for (int j = 0; j < count && !found.overlap; ++j) {
       const Tensor& other = *tensors[j];
-      const auto& [reads, writes, narrow_offsets, updated_by] = accesses[j];
+      const auto& [reads, writes, narrow_offsets, updated_by, may_hold_addresses] = accesses[j];
       if (j == i || !(reads || writes) || !spans_meet(tensor, last, other, last_offset(other)))
         continue;
       const bool may_update = updated_by == i || updated_by == Access::any_tensor;

@@ -79,8 +79,11 @@ void jit::launch(const Kernel& kernel, const Stream& stream, const Grid& grid,
   const auto found = std::ranges::find_if(prepared, [&](const PreparedVariant& each) {
     return each.kernel == &own && serves(each, binding);
   });
+  const bool is_prepared =
+      found != prepared.end() &&
+      (own.is_library || !binding.add_hazards(found->variant->code().accesses));
   const Variant& variant =
-      found != prepared.end() ? *found->variant : own.variant(binding, device, options, arguments);
+      is_prepared ? *found->variant : own.variant(binding, device, options, arguments);
   ++state.queued;
   launches.fetch_add(1, std::memory_order_relaxed);
   const Monitored monitored(Activity::kernel, name, stream);

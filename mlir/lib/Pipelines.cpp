@@ -33,6 +33,7 @@ void buildGpuPipeline(OpPassManager& pm, const GpuPipelineOptions& options) {
   OpPassManager& kernel = pm.nest<func::FuncOp>();
   addSimplification(kernel);
   // After the last canonicalisation, which would fold the conversions back into the arithmetic.
+  kernel.addPass(createLowerFp8({options.arch}));
   kernel.addPass(createPromoteHalves());
   kernel.addPass(createSkipMasks());
   kernel.addPass(createAssignLayouts({options.arch}));
@@ -62,6 +63,7 @@ void buildCpuPipeline(OpPassManager& pm, const CpuPipelineOptions& options) {
   OpPassManager& kernel = pm.nest<func::FuncOp>();
   addSimplification(kernel);
   CpuTarget target = CpuTarget::withFeatures(options.features);
+  kernel.addPass(createLowerFp8());
   kernel.addPass(createPromoteHalves({/*dots=*/true, options.features}));
   kernel.addPass(createCSEPass());
   kernel.addPass(createSplitListedRows());

@@ -24,8 +24,7 @@ bool operator==(DLDataType a, DLDataType b) {
 }
 
 [[noreturn]] void refuse_dtype(PyObject* dtype) {
-  throw ArgumentError(fmt::format("{} is not a dtype of Serra's, which has bool, i8 to i64, f16, "
-                                  "bf16 and f32",
+  throw ArgumentError(fmt::format("{} is not a dtype of Serra's",
                                   from_python<std::string>(own(PyObject_Str(dtype)).get())));
 }
 

@@ -2,7 +2,6 @@
 
 #include "jit/lib/plan/routine.h"
 #include "python/binding/framework.h"
-#include "serra/ops/registry.h"
 
 #include <algorithm>
 
@@ -22,7 +21,7 @@ Tensor tensor_of(PyObject* object) {
 /// An operator with its arguments as a plan takes them, after some others.
 class Bound {
 public:
-  Bound(i64 number, PyObject* objects, plan::Values first = {}) : op(operators()[number]) {
+  Bound(i64 number, PyObject* objects, plan::Values first = {}) : op(operator_at(number)) {
     const auto& parameters = op.schema.parameters();
     tensors_.reserve(parameters.size());
     values_.reserve(first.size() + parameters.size());
@@ -95,11 +94,19 @@ Names elements_read(const plan::Plan& plan) {
 
 } // namespace
 
+const Operator& operator_at(i64 number) {
+  const std::span own = operators();
+  return number < std::ssize(own) ? own[number] : *custom_operators().at(number - own.size());
+}
+
 std::vector<std::tuple<std::string, Names, bool, i64, Names>> list_operators() {
   decltype(list_operators()) listed;
-  for (const Operator& op : operators())
+  for (i64 count = std::ssize(operators()) + std::ssize(custom_operators());
+       std::ssize(listed) < count;) {
+    const Operator& op = operator_at(std::ssize(listed));
     listed.emplace_back(op.schema.text(), op.differentiable, op.measure != nullptr, op.autocast,
                         op.backward_plan ? elements_read(*op.backward_plan->own()->plan) : Names());
+  }
   return listed;
 }
 
@@ -142,7 +149,7 @@ std::vector<Object> forward(i64 number, PyObject* values, bool saving, PyObject*
 
 void backward(i64 number, PyObject* values, const std::vector<Tensor>& results,
               const Tensor& output_gradient, const std::vector<Tensor>& gradients) {
-  const Operator& op = operators()[number];
+  const Operator& op = operator_at(number);
   const auto result = [&](std::size_t at) {
     return at < results.size() ? plan::Value(results[at]) : plan::Value();
   };

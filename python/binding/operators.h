@@ -2,10 +2,14 @@
 #pragma once
 
 #include "python/binding/calls.h"
+#include "serra/ops/registry.h"
 
 namespace serra::python {
 
 using Names = std::vector<std::string>;
+
+/// The library's come first, and then those that users have registered.
+const Operator& operator_at(i64 number);
 
 /// Each one's schema, its differentiable arguments, whether the size of its output may lie in the
 /// elements of offsets, how many arguments autocast may cast, and the tensors whose elements its

@@ -88,7 +88,7 @@ private:
 } // namespace
 
 Object outline(i64 number, PyObject* values, PyObject* unknown) {
-  return Outliner(operators()[number], values, unknown).results();
+  return Outliner(operator_at(number), values, unknown).results();
 }
 
 } // namespace serra::python

@@ -19,9 +19,9 @@ namespace {
 
 constexpr std::size_t cache_line = 64;
 
-/// This thread's scratch memory. A thread_local object would be destroyed before the destructors of
-/// globals run, and those may still launch.
-void* thread_scratch(std::size_t bytes) {
+/// This thread's tallies, and after them its scratch memory. A thread_local object would be
+/// destroyed before the destructors of globals run, and those may still launch.
+cpu::Tallies* thread_memory(std::size_t bytes) {
   static const pthread_key_t key = [] {
     pthread_key_t created{};
     pthread_key_create(&created, std::free);
@@ -30,15 +30,29 @@ void* thread_scratch(std::size_t bytes) {
   thread_local constinit std::size_t capacity = 0;
   void* data = pthread_getspecific(key);
   if (data && bytes <= capacity)
-    return data;
+    return static_cast<cpu::Tallies*>(data);
   void* larger = nullptr;
-  if (posix_memalign(&larger, cache_line, std::max(bytes, cache_line)) != 0)
+  if (posix_memalign(&larger, cache_line, sizeof(cpu::Tallies) + bytes) != 0)
     fail<OutOfMemory>("cpu: allocating {} bytes of scratch failed: out of memory", bytes);
   std::free(data);
   pthread_setspecific(key, larger);
   capacity = bytes;
-  return larger;
+  return new (larger) cpu::Tallies{};
 }
+
+/// A thread's part in a launch.
+struct Turn {
+  explicit Turn(std::size_t scratch_bytes) : tallies(thread_memory(scratch_bytes)) {}
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+  ~Turn() {
+    for (cpu::Tally& tally : *tallies)
+      if (tally.tensor)
+        tally.flush();
+  }
+
+  cpu::Tallies* tallies;
+};
 
 using Clock = std::chrono::steady_clock;
 
@@ -60,15 +74,15 @@ public:
   Work(cpu::Entry entry, const cpu::Program& first, std::size_t scratch_bytes, std::int64_t total)
       : entry_(entry), first_(first), scratch_bytes_(scratch_bytes), total_(total) {}
 
-  void run_alone() const { run(0, total_, thread_scratch(scratch_bytes_)); }
+  void run_alone() const { run(0, total_, Turn(scratch_bytes_)); }
 
   /// Runs programs alone for as long as the launch is brief, and gives whether that was all.
   bool finish_briefly() {
-    void* scratch = thread_scratch(scratch_bytes_);
+    const Turn turn(scratch_bytes_);
     const auto deadline = Clock::now() + brief;
     std::int64_t done = 0;
     do {
-      run(done, done + 1, scratch);
+      run(done, done + 1, turn);
       busy_.store(Clock::now() < deadline ? 0 : Clock::duration(brief).count(),
                   std::memory_order_relaxed);
     } while (++done < total_ && was_brief());
@@ -88,7 +102,7 @@ public:
     // Limits how much can fall to one thread when cheap programs are followed by dear ones.
     constexpr std::int64_t runs_per_thread = 32;
 
-    void* scratch = thread_scratch(scratch_bytes_);
+    const Turn turn(scratch_bytes_);
     std::int64_t length = 1;
     for (auto joined = Clock::now(), start = joined;;) {
       const std::int64_t begin = next_.fetch_add(length, std::memory_order_relaxed);
@@ -97,7 +111,7 @@ public:
         return;
       }
       const std::int64_t end = std::min(begin + length, total_);
-      run(begin, end, scratch);
+      run(begin, end, turn);
 
       const auto finish = Clock::now();
       const auto taken = finish - std::exchange(start, finish);
@@ -108,9 +122,10 @@ public:
   }
 
 private:
-  void run(std::int64_t begin, std::int64_t end, void* scratch) const {
+  void run(std::int64_t begin, std::int64_t end, const Turn& turn) const {
     cpu::Program program = first_;
-    program.scratch = scratch;
+    program.tallies = turn.tallies;
+    program.scratch = turn.tallies + 1;
     auto& [x, y, z] = program.id;
     x = static_cast<std::int32_t>(begin % program.count[0]);
     y = static_cast<std::int32_t>(begin / program.count[0] % program.count[1]);
@@ -224,8 +239,11 @@ void cpu::launch(Entry entry, const std::uint64_t* arguments, std::array<std::in
   if (total == 0)
     return;
 
-  Work work(entry, {arguments, {}, {grid[0], grid[1], grid[2]}, nullptr}, scratch_bytes, total);
   const int available = cpu_threads();
+  Program first{arguments, {}, {grid[0], grid[1], grid[2]}, nullptr, nullptr, exclusive_access()};
+  if (available > 1)
+    first.exclusive = nullptr;
+  Work work(entry, first, scratch_bytes, total);
   const int threads = static_cast<int>(std::min<std::int64_t>(available, total));
   if (threads == 1)
     return work.run_alone();

@@ -1,6 +1,7 @@
 // Runs a compiled host kernel once for each program of a grid.
 #pragma once
 
+#include "runtime/cpu/updates.h"
 #include "runtime/lib/test_api.h"
 
 #include <array>
@@ -15,6 +16,9 @@ struct Program {
   std::int32_t id[3];
   std::int32_t count[3];
   void* scratch;
+  Tallies* tallies = nullptr;
+  /// Null unless kernels run on one thread.
+  std::atomic<Exclusive>* exclusive = nullptr;
 };
 
 using Entry = void (*)(const Program*);

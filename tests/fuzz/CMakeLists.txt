@@ -1,6 +1,6 @@
 add_library(serra_fuzz_programs STATIC
   arithmetic.cpp array.cpp control.cpp floats.cpp generator.cpp interval.cpp memory.cpp program.cpp
-  structure.cpp)
+  ports.cpp rearrange.cpp structure.cpp)
 serra_configure(serra_fuzz_programs)
 target_compile_options(serra_fuzz_programs PRIVATE -O0)
 set_source_files_properties(array.cpp interval.cpp PROPERTIES COMPILE_OPTIONS -O2)

@@ -37,15 +37,27 @@ TEST_CASE("every instruction form that the compiler emits is calibrated") {
   Kernel updates("updates", [](const Ptr<>& x) {
     Tile value = atomic_add(x, 1);
     atomic_add(x, value);
-    if (is_integer(x.dtype()))
-      for (auto update : {atomic_min, atomic_max, atomic_and, atomic_or, atomic_xor})
-        update(x, update(x, value, true), true);
+    for (auto update : {atomic_min, atomic_max, atomic_and, atomic_or, atomic_xor})
+      if (is_integer(x.dtype()) || update == atomic_min)
+        update(x, update(x, value, true, MemoryOrder::acq_rel), true, MemoryOrder::relaxed);
     if (size_of(x.dtype()) >= 4)
       atomic_exchange(x, atomic_cas(x, 0, value));
     print("value", value);
     device_assert(value == 0, "zero");
   });
+  Kernel others("others", [](const Dense<>& x, const Dense<>& y) {
+    const Tile a = load(x, {0, 0}, {64, 32}), b = transpose(load(x, {0, 0}, {32, 32}));
+    const Tile counts =
+        histogram(cast<i32>(sort(a, 0)), 32) + multiple_of(cast<i32>(load_volatile(x.data())), 4);
+    store(y, {0, 0}, dot(a, b) + dot(a, b, 0, fast_accumulation) + counts);
+  });
   for (Device device : {Device::sim(0), Device::sim(1)}) {
+    for (DType dtype : {DType::u32, DType::u64, DType::f64})
+      updates.precompile(device, Tensor::placeholder(device, dtype, {1}));
+    for (DType dtype : {DType::f8e4m3, DType::f8e5m2}) {
+      Tensor x = Tensor::placeholder(device, dtype, {64, 64});
+      others.precompile(device, x, x);
+    }
     for (DType dtype : {DType::i8, DType::i32, DType::i64, DType::f16, DType::bf16, DType::f32}) {
       Tensor x = Tensor::placeholder(device, dtype, {64, 64});
       if (dtype != DType::i8)

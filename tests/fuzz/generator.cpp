@@ -179,6 +179,14 @@ void Generator::statement() {
       [&] { scanned(tile); },
       [&] { chained_products(); },
       [&] { chained_products(); },
+      [&] { rearranged(tile, axis); },
+      [&] { rearranged(tile, axis); },
+      [&] { rearranged(tile, axis); },
+      [&] { in_other_type(x); },
+      [&] { in_other_type(x); },
+      [&] { product_in_other_type(); },
+      [&] { strided_accesses(tile); },
+      [&] { strided_accesses(tile); },
       [&] { gathered(x.shape); },
       [&] { scattered(x); },
       [&] { atomic(x); },
@@ -189,9 +197,10 @@ void Generator::statement() {
       [&] { float_expression(); },
   };
   if (depth_ < 2)
-    kinds.insert(kinds.end(), {[&] { loop(); }, [&] { loop(); }, [&] { product_loop(); },
-                               [&] { branch(); }, [&] { while_loop(); },
-                               [&] { walk_views(tile.shape); }, [&] { walk_pointer(tile.shape); }});
+    kinds.insert(kinds.end(),
+                 {[&] { loop(); }, [&] { loop(); }, [&] { product_loop(); }, [&] { branch(); },
+                  [&] { while_loop(); }, [&] { pointer_product_loop(); },
+                  [&] { walk_views(tile.shape); }, [&] { walk_pointer(tile.shape); }});
   choose(kinds)();
   if (one_in(40))
     early_exit();

@@ -95,6 +95,23 @@ private:
   i64 product_size(const Shape& beside);
   void chained_products();
 
+  // rearrange.cpp
+  Variable moved(const Variable& x, const Shape& shape,
+                 const std::function<Tile(const Tile&)>& trace,
+                 const std::function<void(Coordinates&)>& to_source);
+  Variable joined(const Variable& x, int axis);
+  Variable ordered(const Variable& x, int axis);
+  Variable rearranged(const Variable& x, int axis);
+
+  // ports.cpp
+  Variable in_other_type(const Variable& x);
+  Variable product_in_other_type();
+  struct Strided;
+  Strided strided(DType dtype, const Shape& shape, bool is_written);
+  Variable strided_load(const Strided& access, i64 fill);
+  void strided_accesses(const Variable& x);
+  void pointer_product_loop();
+
   // memory.cpp
   int new_memory(DType dtype, Shape sizes, bool is_plain = false);
   Shape sizes_around(const Shape& shape);

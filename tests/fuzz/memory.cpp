@@ -302,7 +302,7 @@ void Generator::scattered(const Variable& x) {
 
 void Generator::atomic(const Variable& source) {
   struct Update {
-    Tile (*traced)(const Pointer&, const Operand&, const Operand&);
+    Tile (*traced)(const Pointer&, const Operand&, const Operand&, MemoryOrder);
     i64 (*exact)(i64 old, i64 value);
     bool commutes = true;
   };
@@ -314,14 +314,19 @@ void Generator::atomic(const Variable& source) {
       {atomic_or, [](i64 old, i64 value) { return old | value; }},
       {atomic_xor, [](i64 old, i64 value) { return old ^ value; }},
       {atomic_exchange, [](i64, i64 value) { return value; }, false},
-      {[](const Pointer& p, const Operand& value, const Operand& mask) {
-         return atomic_cas(p, 1, value, mask);
+      {[](const Pointer& p, const Operand& value, const Operand& mask, MemoryOrder order) {
+         return atomic_cas(p, 1, value, mask, order);
        },
        [](i64 old, i64 value) { return old == 1 ? value : old; }, false},
+      {[](const Pointer& p, const Operand&, const Operand& mask, MemoryOrder order) {
+         return load_volatile(p, mask, order);
+       },
+       [](i64 old, i64) { return old; }},
   };
   auto dtype = choose<DType>(
       {DType::i32, DType::i32, DType::i64, DType::i64, DType::f32, DType::f16, DType::bf16});
-  Update update = is_floating(dtype) ? updates.front() : choose(updates);
+  Update update = is_floating(dtype) ? updates[between(0, 2)] : choose(updates);
+  const auto order = static_cast<MemoryOrder>(one_in(2) ? 0 : between(1, 4));
   // Where addresses collide, the old values depend on the order, and sums outgrow 16 bits.
   bool distinct = !update.commutes || size_of(dtype) == 2 || one_in(2);
   Variable x = small_as(source, dtype);
@@ -331,7 +336,7 @@ void Generator::atomic(const Variable& source) {
       dtype, x.shape, small_bound * (1 + max_trips * max_trips),
       [=](Traced& state) {
         return update.traced(access.pointer(state), state.values[x.id],
-                             state.values[access.mask.id]);
+                             state.values[access.mask.id], order);
       },
       [=](Evaluated& state) {
         return Array::generate(x.shape, [&](const Coordinates& at) {

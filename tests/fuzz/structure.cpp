@@ -96,14 +96,20 @@ Variable Generator::reduced(Variable x, int axis, bool keep) {
           return fold(line_of(a[0], at, axis, size));
         });
   };
+  using Reduction = Tile (*)(const Operand&, int, KeepDims);
   switch (between(0, 6)) {
   case 0:
-    return along(x.dtype, x.bound, max, [](Line line) { return std::ranges::max(line); });
+    return along(x.dtype, x.bound, choose<Reduction>({max, max_or_nan}),
+                 [](Line line) { return std::ranges::max(line); });
   case 1:
-    return along(x.dtype, x.bound, min, [](Line line) { return std::ranges::min(line); });
+    return along(x.dtype, x.bound, choose<Reduction>({min, min_or_nan}),
+                 [](Line line) { return std::ranges::min(line); });
   case 2:
-    return along(DType::i32, count, argmax,
-                 [](Line line) { return std::ranges::max_element(line) - line.begin(); });
+    return one_in(2)
+               ? along(DType::i32, count, argmax,
+                       [](Line line) { return std::ranges::max_element(line) - line.begin(); })
+               : along(DType::i32, count, argmin,
+                       [](Line line) { return std::ranges::min_element(line) - line.begin(); });
   case 3:
     x = as(x, choose<DType>({DType::boolean, DType::i8, DType::i16, DType::i64}));
     return along(
@@ -121,26 +127,43 @@ Variable Generator::reduced(Variable x, int axis, bool keep) {
 
 Variable Generator::scanned(Variable x) {
   int axis = static_cast<int>(between(0, std::ssize(x.shape) - 1));
+  const bool is_reversed = one_in(3);
+  const Reversed direction{is_reversed};
+  const i64 last = x.shape[axis] - 1;
   if (one_in(2)) {
     // The latest element that is not 0: a combiner that does not commute.
     auto latest = [](const Tile& left, const Tile& right) {
       return select(right != 0, right, left);
     };
     return derive(
-        {x}, x.dtype, x.shape, x.bound, [=](const Tiles& t) { return scan(t[0], axis, latest); },
+        {x}, x.dtype, x.shape, x.bound,
+        [=](const Tiles& t) { return scan(t[0], axis, latest, direction); },
         [=](const Arrays& a, Coordinates at) {
-          while (at[axis] > 0 && a[0][at] == 0)
-            --at[axis];
+          while (at[axis] != (is_reversed ? last : 0) && a[0][at] == 0)
+            at[axis] += is_reversed ? 1 : -1;
           return a[0][at];
         });
   }
+  const auto so_far = [=](const Array& array, const Coordinates& at) {
+    std::vector<i64> line = line_of(array, at, axis, is_reversed ? last + 1 : at[axis] + 1);
+    line.erase(line.begin(), line.begin() + (is_reversed ? at[axis] : 0));
+    return line;
+  };
+  if (one_in(4))
+    return derive(
+        {as(x, DType::i32)}, DType::i32, x.shape, HUGE_VAL,
+        [=](const Tiles& t) { return cumprod(t[0] | 1, axis, direction); },
+        [=](const Arrays& a, const Coordinates& at) {
+          u64 product = 1;
+          for (const i64 element : so_far(a[0], at))
+            product *= element | 1;
+          return product;
+        });
   x = is_floating(x.dtype) ? small(x) : x;
   return derive(
       {x}, sum_dtype(x.dtype), x.shape, x.bound * static_cast<double>(x.shape[axis]),
-      [=](const Tiles& t) { return cumsum(t[0], axis); },
-      [=](const Arrays& a, const Coordinates& at) {
-        return wrapping_sum(line_of(a[0], at, axis, at[axis] + 1));
-      });
+      [=](const Tiles& t) { return cumsum(t[0], axis, direction); },
+      [=](const Arrays& a, const Coordinates& at) { return wrapping_sum(so_far(a[0], at)); });
 }
 
 Variable Generator::factor(DType dtype, const Shape& shape) {

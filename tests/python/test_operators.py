@@ -105,7 +105,7 @@ def test_keywords_and_inference_mode():
 @pytest.mark.parametrize(
     ("x", "offsets", "bound", "message"),
     [
-        (torch.ones(4, D).double(), offsets_of([4]), BOUND, "x: torch.float64 is not a dtype"),
+        (torch.ones(4, D).cfloat(), offsets_of([4]), BOUND, "x: torch.complex64 is not a dtype"),
         (torch.ones(4), offsets_of([4]), BOUND, "x must be f32, f16 or bf16 of rank 2"),
         (torch.ones(4, D), offsets_of([3, -1]), BOUND, "x_offsets"),
         (torch.ones(4, D), offsets_of([5]), BOUND, "x_offsets"),

@@ -52,9 +52,9 @@ TEST_CASE("tensors that Serra cannot hold are kept, and refused when asked for",
   const TemporaryDirectory folder;
   save_safetensors(
       folder.path() / "again",
-      load(file_of(R"({"a":{"dtype":"U8","shape":[1],"data_offsets":[0,1]},)"
+      load(file_of(R"({"a":{"dtype":"F8_E8M0","shape":[1],"data_offsets":[0,1]},)"
                    R"("b":{"dtype":"I8","shape":[1],"data_offsets":[1,2]},)"
-                   R"("c":{"dtype":"F64","shape":[],"data_offsets":[2,10]},)"
+                   R"("c":{"dtype":"C64","shape":[],"data_offsets":[2,10]},)"
                    R"("d":{"dtype":"I8","shape":[1,1,1,1,1,1,1,1,1],"data_offsets":[10,11]}})",
                    "a\x07"
                    "12345678d")));
@@ -65,8 +65,8 @@ TEST_CASE("tensors that Serra cannot hold are kept, and refused when asked for",
   const TensorFile file = load_safetensors(folder.path() / "again");
   CHECK(download(*file.find("b")) == Values{7});
   CHECK(file.find("e") == nullptr);
-  CHECK_THROWS_WITH(file.find("a"), says("'a' is U8"));
-  CHECK_THROWS_WITH(file.find("c"), says("'c' is F64"));
+  CHECK_THROWS_WITH(file.find("a"), says("'a' is F8_E8M0"));
+  CHECK_THROWS_WITH(file.find("c"), says("'c' is C64"));
   CHECK_THROWS_WITH(file.find("d"), says("'d' has 9 axes"));
 }
 

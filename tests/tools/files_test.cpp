@@ -16,14 +16,13 @@ OpaqueTensor opaque(const std::string& dtype, i64 bytes) {
 }
 
 TensorFile with_extras(TensorFile file) {
-  file.opaque.insert(
-      {{"mask", opaque("U8", 1)}, {"loss", opaque("F64", 8)}, {"scale", opaque("F8_E4M3", 1)}});
+  file.opaque.insert({{"mask", opaque("F8_E8M0", 1)}, {"loss", opaque("C64", 8)}});
   return file;
 }
 
-TensorFile with_f64(TensorFile file, const std::string& name) {
+TensorFile with_complex(TensorFile file, const std::string& name) {
   file.tensors.erase(name);
-  file.opaque[name] = opaque("F64", 8);
+  file.opaque[name] = opaque("C64", 8);
   return file;
 }
 
@@ -98,11 +97,11 @@ DEVICE_TEST_CASE("a model ignores tensors of other dtypes, unless it needs them"
   model.inputs = with_extras(model.inputs);
   check_passed(model.run(device));
   check_passed(model.exported());
-  model.inputs = with_f64(model.inputs, "x");
-  check_refused(model.run(device), "inputs: the tensor 'x' is F64");
-  model.weights = with_f64(model.weights, "w");
-  check_refused(model.run(device), "weights: the tensor 'w' is F64");
-  check_refused(model.exported(), "weights: the tensor 'w' is F64");
+  model.inputs = with_complex(model.inputs, "x");
+  check_refused(model.run(device), "inputs: the tensor 'x' is C64");
+  model.weights = with_complex(model.weights, "w");
+  check_refused(model.run(device), "weights: the tensor 'w' is C64");
+  check_refused(model.exported(), "weights: the tensor 'w' is C64");
 }
 
 DEVICE_TEST_CASE("a case ignores tensors of other dtypes, unless it needs them", "[files]") {
@@ -110,9 +109,10 @@ DEVICE_TEST_CASE("a case ignores tensors of other dtypes, unless it needs them",
     return run_serra({"run", CaseFile(file).path, option, "--device", to_string(device)});
   };
   check_passed(run(with_extras(attention_case()), "--check"));
-  check_passed(run(with_f64(attention_case(), "out.0"), "--json"));
-  check_refused(run(with_f64(attention_case(), "out.0"), "--check"), "'out.0' is F64");
-  check_refused(run(with_f64(attention_case(), "in.v_weights"), "--json"), "'in.v_weights' is F64");
+  check_passed(run(with_complex(attention_case(), "out.0"), "--json"));
+  check_refused(run(with_complex(attention_case(), "out.0"), "--check"), "'out.0' is C64");
+  check_refused(run(with_complex(attention_case(), "in.v_weights"), "--json"),
+                "'in.v_weights' is C64");
 }
 
 TEST_CASE("a file of indices may hold other dtypes, but not as its indices", "[files]") {
@@ -121,8 +121,8 @@ TEST_CASE("a file of indices may hold other dtypes, but not as its indices", "[f
   };
   const Tensor indices = upload({}, DType::i64, {0, 0, 1});
   check_passed(estimate(with_extras({{{"indices", indices}}})));
-  check_refused(estimate(with_f64({{{"offsets", indices}}}, "indices")), "'indices' is F64");
-  check_refused(estimate(with_f64({}, "only")), "'only' is F64");
+  check_refused(estimate(with_complex({{{"offsets", indices}}}, "indices")), "'indices' is C64");
+  check_refused(estimate(with_complex({}, "only")), "'only' is C64");
 }
 
 DEVICE_TEST_CASE("a model's name may be in capitals, and its text open with a mark", "[files]") {

@@ -70,6 +70,8 @@ double tolerance_of(DType dtype, bool allow_tf32) {
   switch (dtype) {
   case DType::f32:
     return allow_tf32 ? 5e-3 : 2e-5;
+  case DType::f64:
+    return 1e-12;
   case DType::f16:
     return 5e-3;
   case DType::bf16:

@@ -116,6 +116,8 @@ DType type_of(const Formula& formula, const Node& node, const std::vector<DType>
        {is_integer(dtype), "integers"}}};
   if (const auto& [met, wanted] = demands.at(static_cast<std::size_t>(signature.takes)); !met)
     fail("{} takes {}, got {}", name_of(node), wanted, to_string(dtype));
+  if (node.function == Function::cast && !is_operator_dtype(node.dtype))
+    fail("a formula cannot compute in {}", to_string(node.dtype));
   if (node.function == Function::cast)
     return node.dtype;
   return signature.gives_bool ? DType::boolean : dtype;

@@ -33,7 +33,7 @@ class Graph_ByReference<string type> : AttrOrTypeParameter<type, ""> {
   let cppAccessorType = "const " # type # "&";
 }
 
-def Graph_Array : TypeDef<Graph_Dialect, "Array"> {
+def Graph_AnyArray : TypeDef<Graph_Dialect, "Array"> {
   let mnemonic = "tensor";
   let summary = "tensor whose sizes are polynomials in the model's dimensions";
   let description = [{ Ops print it bare: `f16[B, 4*T + 1, 64]`. }];
@@ -47,6 +47,11 @@ def Graph_Array : TypeDef<Graph_Dialect, "Array"> {
     std::string str() const { return to_string(getTyped()); }
   }];
 }
+
+/// What ops compute with. Other dtypes only enter and leave a model, and pass to users' operators.
+def Graph_Array : ConfinedType<Graph_AnyArray,
+    [CPred<"is_operator_dtype(::llvm::cast<::mlir::graph::ArrayType>($_self).getDtype())">],
+    "a tensor of bool, i8 to i64, f16, bf16 or f32", "::mlir::graph::ArrayType">;
 
 /// Holds the C++ type of this name, in brackets around the bare form that ops print.
 class Graph_Attr<string name> : AttrDef<Graph_Dialect, name> {

@@ -88,12 +88,13 @@ def Graph_InputOp
     With `divides`, it is the offsets of a jagged tensor with that many rows of values.
   }];
   let arguments = (ins StrAttr:$name, OptionalAttr<Graph_SizeAttr>:$divides);
+  let results = (outs Graph_AnyArray:$result);
   let assemblyFormat = "$name (`divides` custom<Size>($divides)^)?" # resultType;
 }
 
 def Graph_OutputOp : Graph_Op<"output", [Graph_Named, HasParent<"ModelOp">]> {
   let summary = "A tensor that each run gives";
-  let arguments = (ins StrAttr:$name, Graph_Array:$value);
+  let arguments = (ins StrAttr:$name, Graph_AnyArray:$value);
   let assemblyFormat = "$name $value attr-dict `:` custom<Type>(type($value))";
 }
 
@@ -102,6 +103,7 @@ def Graph_OutputOp : Graph_Op<"output", [Graph_Named, HasParent<"ModelOp">]> {
 def Graph_ConstantOp : Graph_Checked<"constant", [Graph_CompileTime], [Pure]> {
   let summary = "The weight of this name, which is given when the graph is compiled";
   let arguments = (ins StrAttr:$name);
+  let results = (outs Graph_AnyArray:$result);
   let assemblyFormat = "$name" # resultType;
 }
 
@@ -432,9 +434,9 @@ def Graph_CallOp : Graph_Checked<"call", [Graph_FromRegistry]> {
     Where only the elements of offsets tell how many rows the first result has, its type gives a
     number that is enough. The rows to spare are 0.
   }];
-  let arguments = (ins StrAttr:$callee, StrArrayAttr:$names, Variadic<Graph_Array>:$tensors,
+  let arguments = (ins StrAttr:$callee, StrArrayAttr:$names, Variadic<Graph_AnyArray>:$tensors,
                        DictionaryAttr:$scalars);
-  let results = (outs Variadic<Graph_Array>:$results);
+  let results = (outs Variadic<Graph_AnyArray>:$results);
   let assemblyFormat = [{
     $callee custom<Arguments>($names, $tensors, $scalars) attr-dict
     `:` custom<Types>(type($tensors))

@@ -15,7 +15,7 @@ namespace serra::graph {
 namespace {
 
 Tile widened(const Tile& x) {
-  return is_floating(x.dtype()) ? cast<f32>(x) : x;
+  return is_operator_float(x.dtype()) ? cast<f32>(x) : x;
 }
 
 Tile keep_nan(const Tile& x, const Tile& otherwise) {

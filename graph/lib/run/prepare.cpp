@@ -4,7 +4,6 @@
 #include "graph/lib/run/prepare.h"
 
 #include "jit/lib/export/selection.h"
-#include "jit/lib/library_kernel.h"
 #include "jit/lib/plan/binder.h"
 #include "jit/lib/recorded_launch.h"
 
@@ -130,9 +129,16 @@ private:
     if (checks)
       binder.add_checks(1);
     const LaunchOptions options = config.options(run.may_hold(launch.allow_tf32));
-    const jit::Binding binding(signature, options, binder.arguments(), std::nullopt);
+    std::vector arguments(binder.arguments().begin(), binder.arguments().end());
+    // A stride that varies stands in as one of which no more is known.
+    for (std::size_t at = 0; at < std::min(signature.parameters.size(), launch.arguments.size());
+         ++at)
+      if (signature.parameters[at].kind == Parameter::Kind::stride)
+        if (const Size stride = run.sizes(launch.arguments[at].nodes).at(0); !stride.is_static())
+          arguments[at] = is_multiple(stride, jit::TensorClass::alignment) ? 0 : -1;
+    const jit::Binding binding(signature, options, arguments, std::nullopt);
     if (keys_.emplace(&signature, std::vector(binding.key.begin(), binding.key.end())).second)
-      launches.push_back({*kernel, 1, options, jit::RecordedLaunch::own(binder.arguments())});
+      launches.push_back({*kernel, 1, options, jit::RecordedLaunch::own(arguments)});
     return {};
   }
 
@@ -226,7 +232,7 @@ i64 prepare(const Plan& plan, Choice& choice, Coverage coverage) {
     if (coverage == Coverage::stored &&
         !jit::has_variant(launch.kernel, plan.device, launch.options, arguments))
       continue;
-    if (jit::launch_state().recorder || !jit::is_library_kernel(launch.kernel))
+    if (jit::launch_state().recorder)
       launch.kernel.precompile_with(plan.device, launch.options, arguments);
     else
       choice.call.prepared.variants.emplace_back(launch.kernel, plan.device, launch.options,

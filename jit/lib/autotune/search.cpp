@@ -6,6 +6,8 @@
 #include "runtime/lib/layout.h"
 #include "serra/jit/estimate.h"
 
+#include "support/fail.h"
+
 #include <algorithm>
 #include <atomic>
 #include <fmt/core.h>
@@ -181,6 +183,9 @@ private:
       for (std::size_t position = 0; position < candidate.uses.size(); ++position) {
         const Use& use = uses.emplace_back(candidate.uses[position]);
         const Tensor& tensor = *use.tensor;
+        if (use.access.may_hold_addresses)
+          fail("a kernel that writes through pointer_at cannot be tuned, as its trials would "
+               "change the caller's memory");
         const DType dtype = tensor.dtype();
         tolerance = std::max(tolerance, dtype == DType::bf16  ? 4e-2
                                         : dtype == DType::f16 ? 5e-3

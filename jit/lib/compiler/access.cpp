@@ -43,6 +43,15 @@ std::vector<Access> find_accesses(mlir::Operation* kernel) {
   for (const mlir::Value argument : kernel->getRegion(0).getArguments())
     if (is_pointer(argument))
       accesses.push_back(follow(argument));
+  bool loads_addresses = false;
+  kernel->walk([&](mlir::tile::IntToPtrOp pointer) {
+    loads_addresses = true;
+    if (follow(pointer).writes)
+      for (Access& access : accesses)
+        access.may_hold_addresses = true;
+  });
+  if (loads_addresses)
+    return accesses;
   for (const auto& [read, written] : find_updates_in_place(kernel))
     accesses[read].updated_by = written;
   return accesses;

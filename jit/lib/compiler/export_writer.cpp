@@ -26,7 +26,8 @@ Json json_of(const ExportedVariant& variant, Archive& archive) {
              {"key", variant.key},
              {"memory_bytes", code.memory_bytes},
              {"accesses", Json::array()}};
-  for (const auto& [reads, writes, narrow_offsets, updated_by] : code.accesses) {
+  for (const auto& [reads, writes, narrow_offsets, updated_by, may_hold_addresses] :
+       code.accesses) {
     entry["accesses"].push_back(fmt::format("{}{}", reads ? "r" : "", writes ? "w" : ""));
     entry["hazards"].push_back({{"narrow_offsets", narrow_offsets}, {"updated_by", updated_by}});
   }

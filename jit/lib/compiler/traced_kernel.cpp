@@ -55,6 +55,12 @@ TracedArgument add_argument(Trace& trace, const Parameter& parameter,
     return std::get<Literal>(value);
   case Parameter::Kind::scalar:
     return trace.add_scalar(*parameter.dtype);
+  case Parameter::Kind::stride: {
+    const TensorClass known = TensorClass::of_stride(std::get<Literal>(value).integer());
+    const Tile stride =
+        trace.add_scalar(DType::i64, known.aligned_strides ? TensorClass::alignment : 1);
+    return known.unit_strides ? trace.tile(trace.b.i64(1)) : stride;
+  }
   case Parameter::Kind::dense:
     return add_view(trace, TensorClass::of(*std::get<const Tensor*>(value)));
   case Parameter::Kind::offsets:

@@ -67,7 +67,7 @@ void add_format1_plans(ExportContents& contents);
 
 // The names in a manifest, in the order of their enumerations.
 inline constexpr std::array<std::string_view, 3> owner_names{"program", "library", "model"};
-inline constexpr std::array<std::string_view, 7> kind_names{
-    "constant", "scalar", "dense", "jagged", "pointer", "dense_list", "offsets"};
+inline constexpr std::array<std::string_view, 8> kind_names{
+    "constant", "scalar", "dense", "jagged", "pointer", "dense_list", "offsets", "stride"};
 
 } // namespace serra::jit

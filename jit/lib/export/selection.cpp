@@ -80,6 +80,8 @@ std::string describe_tensor(std::uint64_t word, Kind kind) {
   const TensorClass tensor = TensorClass::unpacked(word);
   if (static_cast<std::size_t>(tensor.dtype) >= detail::dtypes.size())
     return "of no known dtype";
+  if (kind == Kind::stride)
+    return tensor.unit_strides ? "1" : tensor.aligned_strides ? "a multiple of 16" : "any stride";
   std::string text = fmt::format("{} at an {}aligned address", to_string(tensor.dtype),
                                  tensor.aligned ? "" : "un");
   if (kind == Kind::pointer)

@@ -8,7 +8,8 @@
 namespace serra::plan {
 namespace {
 
-/// It is filled while the library is loaded, and only read after that.
+constinit std::mutex routines_mutex;
+
 std::map<std::string, const Routine*>& routines() {
   static auto& all = *new std::map<std::string, const Routine*>;
   return all;
@@ -40,20 +41,23 @@ bool takes(const Plan& plan, Values arguments) {
                      });
 }
 
-const Routine& Routine::define(std::string name, std::function<Plan()> build) {
-  const auto* routine = new Routine(name, std::move(build));
+const Routine& Routine::define(std::string name, std::function<Plan()> build,
+                               std::vector<Kernel> kernels) {
+  const auto* routine = new Routine(name, std::move(build), std::move(kernels));
+  const std::scoped_lock lock(routines_mutex);
   if (!routines().emplace(std::move(name), routine).second)
     fail<InternalError>("two plans are called {}", routine->name_);
   return *routine;
 }
 
 const Routine* Routine::find(const std::string& name) {
+  const std::scoped_lock lock(routines_mutex);
   const auto found = routines().find(name);
   return found == routines().end() ? nullptr : found->second;
 }
 
 const std::shared_ptr<const Executable>& Routine::own() const {
-  std::call_once(built_, [&] { own_ = std::make_shared<Executable>(name_, build_()); });
+  std::call_once(built_, [&] { own_ = std::make_shared<Executable>(name_, build_(), kernels_); });
   return own_;
 }
 

@@ -13,7 +13,8 @@ class SERRA_API Routine {
 public:
   /// It is never destroyed, so that the destructors of globals may still call operators. Exports
   /// find it by name, so its parameters may only grow at their end.
-  static const Routine& define(std::string name, std::function<Plan()> build);
+  static const Routine& define(std::string name, std::function<Plan()> build,
+                               std::vector<Kernel> kernels = {});
   /// Null if there is none.
   static const Routine* find(const std::string& name);
 
@@ -38,12 +39,14 @@ private:
     std::atomic<Exported*> next = nullptr;
   };
 
-  Routine(std::string name, std::function<Plan()> build)
-      : name_(std::move(name)), build_(std::move(build)) {}
+  Routine(std::string name, std::function<Plan()> build, std::vector<Kernel> kernels)
+      : name_(std::move(name)), build_(std::move(build)), kernels_(std::move(kernels)) {}
   const Executable& choose(const Call& call, const Exported& first) const;
 
   std::string name_;
   std::function<Plan()> build_;
+  /// Those that are not the library's.
+  std::vector<Kernel> kernels_;
   mutable std::once_flag built_;
   mutable std::shared_ptr<const Executable> own_;
   /// A list that only grows, so that a call takes no lock.

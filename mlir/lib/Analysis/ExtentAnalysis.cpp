@@ -159,7 +159,7 @@ std::optional<Extent> ExtentAnalysis::observedBy(OpOperand& use) const {
     return observedOfAny(targets);
   if (auto store = dyn_cast<StoreOp>(user))
     return inside(store);
-  if (isa<ExtractOp>(user) || !toleratesGarbage(user))
+  if (isa<ExtractOp>(user) || isRearrangement(user) || !toleratesGarbage(user))
     return whole(use.get());
   if (!observedOfAny(user->getResults()))
     return std::nullopt;

@@ -95,6 +95,11 @@ bool movesPastItself(StoreOp store) {
   auto isInvariant = [&](Value value) { return isSameOnEachTrip(value, loop); };
   if (!loop || !isInvariant(store.getBase()) || !llvm::all_of(store.getStrides(), isInvariant))
     return false;
+  // Unlike a view's, these strides may bring two rows together.
+  if (store->hasAttr(kRecoveredAttr) &&
+      (store.getStrides().size() > 1 ||
+       getConstantIntValue(store.getStrides()[0]).value_or(0) == 0))
+    return false;
   for (auto [index, size] : llvm::zip(store.getIndex(), shapeOf(store.getValue())))
     if (index == loop.getInductionVar() && getConstantIntValue(loop.getStep()) >= size)
       return true;
@@ -104,8 +109,10 @@ bool movesPastItself(StoreOp store) {
 bool mayAlias(Value a, Value b) {
   if (a.getParentRegion()->getParentOfType<func::FuncOp>()->hasAttr(kOverlappingAttr))
     return true;
-  SetVector<Value> others = argumentsBehind(b);
-  return llvm::any_of(argumentsBehind(a), [&](Value root) { return others.contains(root); });
+  SetVector<Value> roots = argumentsBehind(a), others = argumentsBehind(b);
+  auto isUnknown = [](Value root) { return root.getDefiningOp<IntToPtrOp>() != nullptr; };
+  return llvm::any_of(others, isUnknown) ||
+         llvm::any_of(roots, [&](Value root) { return isUnknown(root) || others.contains(root); });
 }
 
 bool isWrittenIn(Operation* scope, Value pointer) {

@@ -17,19 +17,60 @@ unsigned pointeeBytes(Value pointer) {
 constexpr unsigned kSignBit = 63;
 constexpr unsigned kModestBits = 56;
 
-/// A number of low bits outside which `index` is zero; more than kSignBit if it may be negative.
+constexpr unsigned kUnknown = kSignBit + 1;
+/// No machine makes 2^46 trips of a loop.
+constexpr unsigned kTripBits = 46;
+constexpr unsigned kDepth = 8;
+
+unsigned boundBits(Value index, unsigned depth);
+
+/// A number of low bits outside which `index` is zero; kUnknown if it may be negative.
 unsigned activeBits(Value index, unsigned depth) {
-  constexpr unsigned kUnknown = kSignBit + 1;
+  unsigned bits = boundBits(index, depth);
+  return bits < getElementTypeOrSelf(index).getIntOrFloatBitWidth() ? bits : kUnknown;
+}
+
+/// The dividend and the divisor, if `op` is the language's remainder, which allows any divisor.
+std::optional<std::pair<Value, Value>> asRemainder(Operation* op) {
+  if (auto plain = dyn_cast<arith::RemSIOp>(op))
+    return std::pair(plain.getLhs(), plain.getRhs());
+  auto select = dyn_cast<arith::SelectOp>(op);
+  auto remainder = select ? select.getFalseValue().getDefiningOp<arith::RemSIOp>() : nullptr;
+  auto safe = remainder ? remainder.getRhs().getDefiningOp<arith::SelectOp>() : nullptr;
+  if (!safe || remainder.getLhs() != select.getTrueValue() ||
+      !matchPattern(safe.getTrueValue(), m_One()))
+    return std::nullopt;
+  auto either = safe.getCondition().getDefiningOp<arith::OrIOp>();
+  auto negates = either ? either.getRhs().getDefiningOp<arith::CmpIOp>() : nullptr;
+  APInt constant;
+  if (!negates || either.getLhs() != select.getCondition() ||
+      negates.getPredicate() != arith::CmpIPredicate::eq ||
+      negates.getLhs() != safe.getFalseValue() ||
+      !matchPattern(negates.getRhs(), m_ConstantInt(&constant)) || !constant.isAllOnes())
+    return std::nullopt;
+  return std::pair(remainder.getLhs(), safe.getFalseValue());
+}
+
+unsigned boundBits(Value index, unsigned depth) {
   APInt constant;
   if (matchPattern(index, m_ConstantInt(&constant)))
     return constant.getActiveBits();
   if (depth == 0)
     return kUnknown;
-  if (scf::ForOp loop = scf::getForInductionVarOwner(index))
-    return std::max(activeBits(loop.getLowerBound(), depth - 1), kSignBit);
+  if (scf::ForOp loop = scf::getForInductionVarOwner(index)) {
+    unsigned first = activeBits(loop.getLowerBound(), depth - 1);
+    unsigned reach = std::max(first, kTripBits + activeBits(loop.getStep(), depth - 1)) + 1;
+    return std::max(first, std::min(reach, kSignBit));
+  }
   Operation* op = index.getDefiningOp();
-  if (isa_and_present<ProgramIdOp, NumProgramsOp, arith::ExtUIOp>(op))
+  if (isa_and_present<ProgramIdOp, NumProgramsOp>(op))
     return 32;
+  if (isa_and_present<arith::ExtUIOp>(op))
+    return getElementTypeOrSelf(op->getOperand(0)).getIntOrFloatBitWidth();
+  if (isa_and_present<IotaOp>(op))
+    return llvm::Log2_64(shapeOf(index)[0]);
+  if (isa_and_present<arith::ExtSIOp, SplatOp, BroadcastOp, ReshapeOp, ConvertLayoutOp>(op))
+    return activeBits(op->getOperand(0), depth - 1);
   if (!isa_and_present<arith::AddIOp, arith::MulIOp, arith::AndIOp, arith::MinSIOp, arith::MaxSIOp,
                        arith::DivSIOp, arith::RemSIOp>(op))
     return kUnknown;
@@ -37,6 +78,9 @@ unsigned activeBits(Value index, unsigned depth) {
       {activeBits(op->getOperand(0), depth - 1), activeBits(op->getOperand(1), depth - 1)});
   if (isa<arith::AndIOp>(op))
     return low;
+  // A remainder has its dividend's sign, and is no larger.
+  if (isa<arith::RemSIOp>(op))
+    return activeBits(op->getOperand(0), depth - 1) < kUnknown ? low : kUnknown;
   if (isa<arith::MaxSIOp>(op) && low < kUnknown)
     return std::min(high, kSignBit);
   if (isa<arith::MinSIOp>(op) && high < kUnknown)
@@ -99,6 +143,8 @@ unsigned IndexAnalysis::transfer(Value value) const {
   if (auto advance = dyn_cast<AdvanceOp>(op))
     return std::min(trailingZeros(advance.getBase()),
                     trailingZeros(advance.getOffset()) + llvm::Log2_32(pointeeBytes(value)));
+  if (auto pointer = dyn_cast<IntToPtrOp>(op))
+    return std::max(trailingZeros(pointer.getAddress()), llvm::Log2_32(pointeeBytes(value)));
   if (isa<arith::MulIOp>(op))
     return trailingZeros(op->getOperand(0)) + trailingZeros(op->getOperand(1));
   if (isa<arith::ShLIOp>(op)) {
@@ -171,6 +217,11 @@ bool IndexAnalysis::computeRun(Value tile, unsigned n) {
     unsigned kept = broadcastMask(shapeOf(broadcast.getSource()), shapeOf(tile));
     return (kept & (n - 1)) == n - 1 && isRun(broadcast.getSource(), n);
   }
+  if (auto remainder = asRemainder(op)) {
+    auto [dividend, divisor] = *remainder;
+    return isRun(dividend, n) && isConstant(divisor, n) && isMultiple(divisor, n) &&
+           isNonNegative(dividend);
+  }
   auto shifts = [&](unsigned run, unsigned by) {
     return isRun(op->getOperand(run), n) && isConstant(op->getOperand(by), n) &&
            isMultiple(op->getOperand(by), n);
@@ -178,6 +229,38 @@ bool IndexAnalysis::computeRun(Value tile, unsigned n) {
   if (isa<arith::AddIOp>(op))
     return shifts(0, 1) || shifts(1, 0);
   return isa<arith::SubIOp>(op) && shifts(0, 1);
+}
+
+IndexAnalysis::Adjacency IndexAnalysis::adjacency(Value offsets, unsigned n) {
+  if (auto known = adjacencies.find({offsets, n}); known != adjacencies.end())
+    return known->second;
+  Adjacency result = isRun(offsets, n) ? Adjacency::Certain : computeAdjacency(offsets, n);
+  return adjacencies[{offsets, n}] = result;
+}
+
+/// Offsets are taken not to wrap around within a group, as they then leave any array.
+IndexAnalysis::Adjacency IndexAnalysis::computeAdjacency(Value offsets, unsigned n) {
+  Operation* op = offsets.getDefiningOp();
+  if (!op || !isTile(offsets) || elementBytes(offsets.getType()) < 4)
+    return Adjacency::Unlikely;
+  if (isa<ReshapeOp, arith::ExtSIOp>(op))
+    return adjacency(op->getOperand(0), n);
+  if (auto broadcast = dyn_cast<BroadcastOp>(op)) {
+    unsigned kept = broadcastMask(shapeOf(broadcast.getSource()), shapeOf(offsets));
+    return (kept & (n - 1)) == n - 1 ? adjacency(broadcast.getSource(), n) : Adjacency::Unlikely;
+  }
+  if (auto remainder = asRemainder(op))
+    return std::min(adjacency(remainder->first, n), Adjacency::Likely);
+  if (!isa<arith::AddIOp, arith::SubIOp, arith::MulIOp, arith::MinSIOp, arith::MaxSIOp>(op))
+    return Adjacency::Unlikely;
+  Value varying = op->getOperand(0), fixed = op->getOperand(1);
+  if (!isa<arith::SubIOp>(op) && !isConstant(fixed, n))
+    std::swap(varying, fixed);
+  // A factor that is known only when the kernel runs is a stride, and most often 1.
+  if (!isConstant(fixed, n) || (isa<arith::MulIOp>(op) && matchPattern(fixed, m_Constant())))
+    return Adjacency::Unlikely;
+  return std::min(adjacency(varying, n),
+                  isa<arith::AddIOp, arith::SubIOp>(op) ? Adjacency::Certain : Adjacency::Likely);
 }
 
 unsigned IndexAnalysis::accessLength(WindowOpInterface op) {
@@ -209,7 +292,7 @@ unsigned IndexAnalysis::accessLength(Value base, Value offsets) {
 }
 
 bool isNonNegative(Value index) {
-  return activeBits(index, /*depth=*/6) <= kSignBit;
+  return activeBits(index, kDepth) <= kSignBit;
 }
 
 bool isModest(Value index) {
@@ -218,12 +301,12 @@ bool isModest(Value index) {
   APInt constant;
   if (matchPattern(index, m_ConstantInt(&constant)))
     return constant.getSignificantBits() <= kModestBits;
-  return index.getDefiningOp<arith::ExtSIOp>() || activeBits(index, /*depth=*/6) <= kModestBits;
+  return index.getDefiningOp<arith::ExtSIOp>() || activeBits(index, kDepth) <= kModestBits;
 }
 
 bool isFarFromOverflow(scf::ForOp loop) {
-  // With steps of a tile's size, the counter would need 2^46 trips to come near.
-  unsigned stepBits = activeBits(loop.getStep(), /*depth=*/6);
+  // With steps of a tile's size, the counter would need more trips than kTripBits allows.
+  unsigned stepBits = activeBits(loop.getStep(), kDepth);
   return loop->hasAttr(kModestAttr) ||
          (stepBits <= llvm::Log2_64(kMaxTileElements) + 1 && isModest(loop.getLowerBound())) ||
          (stepBits <= kModestBits && isModest(loop.getUpperBound()));

@@ -43,7 +43,7 @@ bool passesOn(Operation* op) {
          isa_and_present<arith::AddIOp, arith::SubIOp, arith::MulIOp, arith::ShLIOp, arith::DivSIOp,
                          arith::OrIOp, arith::MinSIOp, arith::MaxSIOp, math::AbsIOp,
                          arith::SelectOp, arith::ExtSIOp, SplatOp, ExtractOp, BroadcastOp,
-                         ReshapeOp, TransposeOp>(op);
+                         ReshapeOp, TransposeOp, SliceOp, ConcatOp, FlipOp>(op);
 }
 
 SmallVector<Value> offsetsOf(Operation* op) {

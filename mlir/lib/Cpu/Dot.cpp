@@ -53,8 +53,10 @@ void VectorLowering::lowerDot(DotOp op) {
     Value groups = count(limits, shapeOf(packed->load)[packed->depthAxis]);
     product.depth = b.min(product.depth, b.mul(groups, packed->group));
   }
-  product.width = product.instruction ? product.instruction->lanes
-                                      : std::min<int64_t>(shape[1], target.vectorWidth());
+  product.width =
+      product.instruction
+          ? product.instruction->lanes
+          : std::min<int64_t>(shape[1], target.vectorWidth() * 4 / elementBytes(op.getType()));
   placeLhs(product);
   product.result = destination(op);
   if (!product.packed)

@@ -87,6 +87,8 @@ Value VectorLowering::compute(Operation* op, const Position& at) {
         return evaluate(broadcast.getSource(), source);
       })
       .Case([&](ReshapeOp reshape) {
+        if (ConcatOp pairs = interleavingOf(reshape))
+          return evaluatePairs(pairs, at);
         SmallVector<int> axes = *matchAxes(shapeOf(reshape.getSource()), shapeOf(reshape));
         auto pick = [&](int axis) { return axis < 0 ? b.i64(0) : at.index[axis]; };
         return evaluate(reshape.getSource(), {llvm::map_to_vector<4>(axes, pick), at.width});
@@ -94,6 +96,8 @@ Value VectorLowering::compute(Operation* op, const Position& at) {
       .Case([&](TransposeOp transpose) {
         return evaluate(transpose.getSource(), {sourceIndex(transpose, at.index), at.width});
       })
+      .Case([&](SliceOp slice) { return evaluateSlice(slice, at); })
+      .Case([&](FlipOp flip) { return evaluateFlip(flip, at); })
       .Case([&](LoadOp load) { return loadWindow(load, at); })
       .Case([&](GatherOp load) { return gather(load, at); })
       .Default([&](Operation*) {

@@ -32,7 +32,7 @@ bool isView(Operation* op) {
     return matchAxes(shapeOf(reshape.getSource()), shapeOf(reshape)).has_value();
   if (auto transpose = dyn_cast<TransposeOp>(op))
     return !movesInnerAxis(transpose);
-  return isa<arith::ConstantOp, SplatOp, IotaOp, BroadcastOp>(op);
+  return isa<arith::ConstantOp, SplatOp, IotaOp, BroadcastOp, SliceOp, FlipOp>(op);
 }
 
 bool isLoadOrWidenedLoad(Value tile) {
@@ -41,7 +41,40 @@ bool isLoadOrWidenedLoad(Value tile) {
   return tile.getDefiningOp<LoadOp>() != nullptr;
 }
 
+/// Whether `pairs` is `flat` with its last axis cut into twos, of which there are several.
+bool isPaired(ArrayRef<int64_t> flat, ArrayRef<int64_t> pairs) {
+  return !flat.empty() && pairs.size() == flat.size() + 1 && pairs.back() == 2 && flat.back() > 2 &&
+         pairs.drop_back(2) == flat.drop_back();
+}
+
+/// The store that alone reads what `op` interleaves, or null.
+StoreOp storeOfPairs(Operation* op) {
+  auto reader = [](Operation* maker) {
+    bool isNear = maker->hasOneUse() && maker->user_begin()->getBlock() == maker->getBlock();
+    return isNear ? *maker->user_begin() : nullptr;
+  };
+  auto flat = dyn_cast_or_null<ReshapeOp>(isa<ConcatOp>(op) ? reader(op) : nullptr);
+  return dyn_cast_or_null<StoreOp>(flat && interleavingOf(flat) ? reader(flat) : nullptr);
+}
+
 } // namespace
+
+bool splitsPairs(ReshapeOp op) {
+  return isPaired(shapeOf(op.getSource()), shapeOf(op)) &&
+         llvm::all_of(op->getUsers(), [&](Operation* user) {
+           auto slice = dyn_cast<SliceOp>(user);
+           return slice && slice.getAxis() + 1 == shapeOf(op).size() && shapeOf(slice).back() == 1;
+         });
+}
+
+ConcatOp interleavingOf(Value tile) {
+  auto flat = tile.getDefiningOp<ReshapeOp>();
+  auto concat = flat ? flat.getSource().getDefiningOp<ConcatOp>() : nullptr;
+  return concat && isPaired(shapeOf(flat), shapeOf(concat)) &&
+                 concat.getAxis() == shapeOf(flat).size()
+             ? concat
+             : nullptr;
+}
 
 bool movesInnerAxis(TransposeOp op) {
   return op.getType().getNumElements() > 1 &&
@@ -79,6 +112,12 @@ bool Fusion::decideStored(Value tile) {
   if (isa<TransposeOp>(op))
     // A dot follows a transposition itself, unless it takes neighbours in pairs.
     return getElementTypeOrSelf(tile).isBF16() || !llvm::all_of(tile.getUses(), isDotLhs);
+  if (ConcatOp concat = isa<ConcatOp>(op) ? cast<ConcatOp>(op) : interleavingOf(tile))
+    return !storeOfPairs(concat) || stretchOf(storeOfPairs(concat)) != stretchOf(concat);
+  if (auto pairs = dyn_cast<ReshapeOp>(op); pairs && splitsPairs(pairs))
+    return !isReadInPairs(pairs.getSource());
+  if (isReadInPairs(tile))
+    return false;
   if (isa<LoadOp, GatherOp>(op))
     return !isReadOnce(tile) || !canDelayLoad(op);
   return !isElementwise(op) || !(isReadOnce(tile) || isSharedWithinLoop(tile));
@@ -111,6 +150,10 @@ bool Fusion::isReadOnce(Value tile) {
     return false;
   if (stretchOf(user) != stretchOf(tile.getDefiningOp()))
     return false;
+  // Such a slice picks its elements out of wider vectors.
+  if (auto slice = dyn_cast<SliceOp>(user);
+      slice && innerAxis(shapeOf(slice)) != innerAxis(shapeOf(tile)))
+    return false;
   if (isView(user))
     return isReadOnce(user->getResult(0));
   // A transposition repeats its source's code for each row of a block.
@@ -133,13 +176,50 @@ bool Fusion::canDelayLoad(Operation* load) {
   while (reader->getNumResults() == 1 && isTile(reader->getResult(0)) &&
          !isStored(reader->getResult(0)))
     reader = *reader->user_begin();
+  return canDelayLoad(load, reader);
+}
+
+bool Fusion::isReadInPairs(Value tile) {
+  constexpr size_t kMostOps = 64;
+  auto load = tile.getDefiningOp<LoadOp>();
+  if (!load)
+    return false;
+  SetVector<Operation*> reached(llvm::from_range, load->getUsers());
+  Operation* reader = nullptr;
+  for (size_t i = 0; i < reached.size(); ++i) {
+    Operation* op = reached[i];
+    if (i == kMostOps || op->getBlock() != load->getBlock() || op->getNumResults() != 1 ||
+        !isTile(op->getResult(0)) || op->use_empty() || isa<BroadcastOp, FlipOp>(op))
+      return false;
+    auto pairs = dyn_cast<ReshapeOp>(op);
+    bool splits = pairs && splitsPairs(pairs) && pairs.getSource() == tile;
+    // Such a slice would read single elements.
+    if (auto slice = dyn_cast<SliceOp>(op);
+        slice && !llvm::is_contained(load->getUsers(), slice.getSource().getDefiningOp()))
+      return false;
+    if (!splits &&
+        ((!isView(op) && !isElementwise(op) && !isa<ConcatOp>(op)) || isStored(op->getResult(0))))
+      return false;
+    if (!isa<ConcatOp>(op))
+      reached.insert_range(op->getUsers());
+    else if (reader)
+      return false;
+    else
+      reader = storeOfPairs(op);
+  }
+  return reader && canDelayLoad(load, reader);
+}
+
+bool Fusion::canDelayLoad(Operation* load, Operation* reader) {
   auto findWrite = [](Operation* op) {
     return writesGlobal(op) ? WalkResult::interrupt() : WalkResult::advance();
   };
   for (Operation* op = load; op != reader; op = op->getNextNode())
     if (op->walk(findWrite).wasInterrupted())
       return false;
-  return !isWrittenIn(reader, accessedPointer(load));
+  // An atomic that releases must come after every earlier load.
+  auto atomic = dyn_cast<AtomicOp>(reader);
+  return !(atomic && atomic.getRelease()) && !isWrittenIn(reader, accessedPointer(load));
 }
 
 Value Fusion::overwrites(Value tile) {

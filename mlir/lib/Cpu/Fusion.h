@@ -12,6 +12,12 @@ bool movesInnerAxis(TransposeOp op);
 /// A reduction of `tile` alone that could run as soon as `tile` is defined, or null.
 ReduceOp soleReduction(Value tile);
 
+/// Whether `op` splits the last axis into pairs that only slices take apart.
+bool splitsPairs(ReshapeOp op);
+
+/// The concatenation whose two operands take turns along the last axis of `tile`, or null.
+ConcatOp interleavingOf(Value tile);
+
 class Fusion {
 public:
   /// Whether `tile` is written to a buffer where it is defined.
@@ -29,6 +35,9 @@ private:
   bool isSharedWithinLoop(Value tile);
   Operation* readerOf(Operation* op);
   bool canDelayLoad(Operation* load);
+  bool canDelayLoad(Operation* load, Operation* reader);
+  /// Whether `tile` is a load whose every read can be made in the loop of one store of pairs.
+  bool isReadInPairs(Value tile);
   bool isDeadAfter(Value tile, Operation* writer, bool samePosition, Followed& followed);
   unsigned stretchOf(Operation* op);
 

@@ -1,8 +1,7 @@
-// The CPU's accesses to a kernel's arguments: windows, gathers, scatters and atomics.
+// The CPU's accesses to a kernel's arguments: windows, gathers and scatters.
 
 #include "mlir/lib/Cpu/ListedRows.h"
 #include "mlir/lib/Cpu/VectorLowering.h"
-#include "mlir/lib/Lowering/Atomics.h"
 
 #include "mlir/IR/Matchers.h"
 
@@ -75,7 +74,7 @@ Value VectorLowering::addressIn(WindowOpInterface op, const Position& at) {
   return offsetBy(corner, element, at.index, strides);
 }
 
-VectorLowering::WindowAccess VectorLowering::locate(WindowOpInterface op, const Position& at) {
+Values VectorLowering::locate(WindowOpInterface op, const Position& at, WindowVisitor visit) {
   ArrayRef<int64_t> shape = op.getTileType().getShape();
   Type element = lowerType(op.getTileType().getElementType());
   unsigned inner = innerAxis(shape);
@@ -111,91 +110,111 @@ VectorLowering::WindowAccess VectorLowering::locate(WindowOpInterface op, const 
   // not been prefetched.
   access.masksAlways = target.has("avx512bw") && access.mayBePartial(at.width) &&
                        shape[inner] <= kMaxMaskedWidth && !listEntryOf(op);
-  if (at.width > 1 && !matchPattern(op.getStrides()[inner], m_One())) {
-    Value steps = b.splat(scalar(op.getStrides()[inner]), at.width);
-    access.address =
-        b.advance(access.address, element, b.mul(countFrom(b.i64(0), at.width), steps));
-  }
-  return access;
+  Value stride = op.getStrides()[inner];
+  if (at.width == 1 || matchPattern(stride, m_One()))
+    return visit(access);
+  auto strided = [&] {
+    Value steps = b.mul(countFrom(b.i64(0), at.width), b.splat(scalar(stride), at.width));
+    access.address = b.advance(access.address, element, steps);
+    return visit(access);
+  };
+  // A view's stride of 1 is a constant, but one that was passed as a number is not.
+  if (!op->hasAttr(kRecoveredAttr) || matchPattern(stride, m_Constant()))
+    return strided();
+  Value isUnit = b.compare(arith::CmpIPredicate::eq, scalar(stride), b.i64(1));
+  return b.branch(b.likely(isUnit), [&] { return visit(access); }, strided);
 }
 
 Value VectorLowering::loadWindow(LoadOp op, const Position& at) {
-  WindowAccess access = locate(op, at);
   Value fill = b.splat(scalar(op.getFill()), at.width);
-  auto masked = [&] { return loadMasked(b, access.address, access.mask(*this, at.width), fill); };
-  // A dot's operands are read in long unrolled runs, whose branches take LLVM far longer to
-  // compile than their masks take to run.
-  if (!access.isContiguous() || (target.has("avx512bw") && precedesDot(op)))
-    return masked();
-  auto usual = [&] {
-    prefetchAtAccess(op, access.address);
-    if (!access.masksAlways)
-      return Values{b.load(fill.getType(), access.address, elementBytes(op.getType()))};
-    return Values{loadMasked(b, access.address, access.columnMask(*this, at.width), fill)};
-  };
-  auto outside = [&] { return Values{fill}; };
-  // Even a load with an empty mask looks up its page.
-  auto atEdge = [&] {
-    Value touches = b.bitAnd(access.rowInside, b.less(access.first, access.high));
-    return b.branch(touches, [&] { return Values{masked()}; }, outside);
-  };
-  return b.branch(access.isUsual(b), usual,
-                  [&] { return access.mayBePartial(at.width) ? atEdge() : outside(); })[0];
+  return locate(op, at, [&](const WindowAccess& access) {
+    auto masked = [&] {
+      return Values{loadMasked(b, access.address, access.mask(*this, at.width), fill)};
+    };
+    // A dot's operands are read in long unrolled runs, whose branches take LLVM far longer to
+    // compile than their masks take to run.
+    if (!access.isContiguous() || (target.has("avx512bw") && precedesDot(op)))
+      return masked();
+    auto usual = [&] {
+      prefetchAtAccess(op, access.address);
+      if (!access.masksAlways)
+        return Values{b.load(fill.getType(), access.address, elementBytes(op.getType()))};
+      return Values{loadMasked(b, access.address, access.columnMask(*this, at.width), fill)};
+    };
+    auto outside = [&] { return Values{fill}; };
+    // Even a load with an empty mask looks up its page.
+    auto atEdge = [&] {
+      Value touches = b.bitAnd(access.rowInside, b.less(access.first, access.high));
+      return b.branch(touches, masked, outside);
+    };
+    return b.branch(access.isUsual(b), usual,
+                    [&] { return access.mayBePartial(at.width) ? atEdge() : outside(); });
+  })[0];
 }
 
 void VectorLowering::storeWindow(StoreOp op, const Position& at) {
   Value value = evaluateWide(op.getValue(), at);
-  WindowAccess access = locate(op, at);
-  auto masked = [&] { storeMasked(b, access.address, access.mask(*this, at.width), value); };
-  if (!access.isContiguous())
-    return masked();
-  Value isUsual = access.isUsual(b);
-  b.when(isUsual, [&] {
-    prefetchAtAccess(op, access.address);
-    if (access.masksAlways)
-      return storeMasked(b, access.address, access.columnMask(*this, at.width), value);
-    b.store(value, access.address, elementBytes(op.getTileType()));
+  locate(op, at, [&](const WindowAccess& access) {
+    auto masked = [&] { storeMasked(b, access.address, access.mask(*this, at.width), value); };
+    if (!access.isContiguous()) {
+      masked();
+      return Values();
+    }
+    Value isUsual = access.isUsual(b);
+    b.when(isUsual, [&] {
+      prefetchAtAccess(op, access.address);
+      if (access.masksAlways)
+        return storeMasked(b, access.address, access.columnMask(*this, at.width), value);
+      b.store(value, access.address, elementBytes(op.getTileType()));
+    });
+    if (access.mayBePartial(at.width))
+      b.when(b.isZero(isUsual), masked);
+    return Values();
   });
-  if (access.mayBePartial(at.width))
-    b.when(b.isZero(isUsual), masked);
 }
 
-Value VectorLowering::indexedAddress(Value base, Value offsets, const Position& at) {
-  Type element = lowerType(cast<PointerType>(base.getType()).getElementType());
-  Value steps = evaluateWide(offsets, at);
-  return b.advance(scalar(base), element,
-                   indices.isRun(offsets, at.width) ? b.element(steps, 0) : steps);
+template <class Op>
+Values VectorLowering::accessIndexed(Op op, const Position& at,
+                                     function_ref<Values(Value, Value)> access) {
+  using enum IndexAnalysis::Adjacency;
+  Type element = lowerType(getElementTypeOrSelf(op.getValue()));
+  auto addressOf = [&](Value offsets) { return b.advance(scalar(op.getBase()), element, offsets); };
+  IndexAnalysis::Adjacency adjacency = indices.adjacency(op.getOffsets(), at.width);
+  Value offsets = evaluate(op.getOffsets(), {at.index, adjacency == Certain ? 1 : at.width});
+  Value mask = evaluate(op.getMask(), at), first = b.element(offsets, 0);
+  auto scattered = [&] {
+    return access(addressOf(b.splat(offsets, at.width)), b.splat(mask, at.width));
+  };
+  auto whole = [&] { return access(addressOf(first), Value()); };
+  auto masked = [&] { return access(addressOf(first), b.splat(mask, at.width)); };
+  if (adjacency == Unlikely)
+    return scattered();
+  if (adjacency == Certain && (at.width == 1 || target.has("avx512bw")))
+    return masked();
+  if (adjacency == Certain)
+    return b.branch(b.likely(b.allLanes(mask)), whole, masked);
+  Value inOrder =
+      b.compare(arith::CmpIPredicate::eq, b.splat(offsets, at.width), countFrom(first, at.width));
+  return b.branch(b.likely(b.bitAnd(b.allLanes(mask), b.allLanes(inOrder))), whole, scattered);
 }
 
 Value VectorLowering::gather(GatherOp op, const Position& at) {
-  Value address = indexedAddress(op.getBase(), op.getOffsets(), at);
-  Value mask = evaluateWide(op.getMask(), at);
-  return loadMasked(b, address, mask, evaluateWide(op.getValue(), at));
+  Value fill = evaluateWide(op.getValue(), at);
+  return accessIndexed(op, at, [&](Value address, Value mask) {
+    return Values{mask ? loadMasked(b, address, mask, fill)
+                       : b.load(fill.getType(), address, elementBytes(fill.getType()))};
+  })[0];
 }
 
 void VectorLowering::scatter(ScatterOp op, const Position& at) {
-  Value address = indexedAddress(op.getBase(), op.getOffsets(), at);
-  Value mask = evaluateWide(op.getMask(), at);
-  storeMasked(b, address, mask, evaluateWide(op.getValue(), at));
-}
-
-Value VectorLowering::update(AtomicOp op, const Position& at) {
-  Type element = op.getType().getElementType();
-  Value value = evaluateScalar(op.getValue(), at);
-  auto apply = [&]() -> Value {
-    Value pointer = indexedAddress(op.getBase(), op.getOffsets(), at);
-    if (op.getExpected())
-      return compareExchange(b, pointer, evaluateScalar(op.getExpected(), at), value);
-    if (value.getType() == element)
-      return updateAtomically(b, op.getKind(), pointer, value);
-    return retryExchange(b, value.getType(), [&](Value old) {
-      Value sum = b.addf(widenHalf(old, element), widenHalf(value, element));
-      return compareExchange(b, pointer, old, narrowToHalf(sum, element));
-    });
-  };
-  return b.branch(
-      evaluateScalar(op.getMask(), at), [&] { return Values{apply()}; },
-      [&] { return Values{lowerConstant(b.getZeroAttr(element))}; })[0];
+  Value value = evaluateWide(op.getValue(), at);
+  accessIndexed(op, at, [&](Value address, Value mask) {
+    if (mask)
+      storeMasked(b, address, mask, value);
+    else
+      b.store(value, address, elementBytes(value.getType()));
+    return Values();
+  });
 }
 
 } // namespace mlir::tile

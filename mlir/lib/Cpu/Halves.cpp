@@ -13,10 +13,11 @@ Value VectorLowering::lowerConstant(TypedAttr value) {
 }
 
 Value VectorLowering::applyElementwise(Operation* op, ValueRange operands) {
-  if (isa<arith::ExtFOp>(op))
-    return widenHalf(operands.front(), getElementTypeOrSelf(op->getOperand(0)));
-  if (isa<arith::TruncFOp>(op))
-    return narrowToHalf(operands.front(), getElementTypeOrSelf(op->getResult(0)));
+  Type from = getElementTypeOrSelf(op->getOperand(0)), to = getElementTypeOrSelf(op->getResult(0));
+  if (isa<arith::ExtFOp>(op) && elementBytes(from) == 2)
+    return b.resize(widenHalf(operands.front(), from), to);
+  if (isa<arith::TruncFOp>(op) && elementBytes(to) == 2)
+    return narrowToHalf(b.resize(operands.front(), b.getF32Type()), to);
   return Rebuilder::applyElementwise(op, operands);
 }
 

@@ -138,7 +138,7 @@ InPlaceOperands::InPlaceOperands(Operation* kernel, const CpuTarget& target,
                                  const ExtentAnalysis& extents, const IndexAnalysis& indices) {
   kernel->walk([&](DotOp dot) {
     SmallVector<Operation*> path = pathToLoad(dot.getRhs());
-    if (path.empty())
+    if (path.empty() || elementBytes(dot.getType()) > 4)
       return;
     std::optional<PackedOperand> rhs = packingOf(path, shapeOf(dot.getRhs()), target);
     if (!rhs || isWrittenIn(kernel, rhs->load.getBase()))

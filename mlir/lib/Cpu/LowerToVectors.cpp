@@ -11,8 +11,20 @@ namespace mlir::tile {
 
 namespace {
 
-/// Offsets within `serra::cpu::Program`.
-enum ProgramField : unsigned { kArguments = 0, kId = 8, kCount = 20, kScratch = 32 };
+/// A flip costs a CPU only one shuffle of each vector.
+void scanForwards(ScanOp op) {
+  if (!op.getReverse())
+    return;
+  op.setReverse(false);
+  Emitter b(op);
+  for (OpOperand& source : op.getSourcesMutable())
+    source.set(FlipOp::create(b, source.get().getType(), source.get(), Value(), op.getAxis()));
+  b.setInsertionPointAfter(op);
+  for (Value result : op.getResults()) {
+    auto flipped = FlipOp::create(b, result.getType(), result, Value(), op.getAxis());
+    result.replaceAllUsesExcept(flipped, flipped);
+  }
+}
 
 struct LowerToVectors : impl::LowerToVectorsBase<LowerToVectors> {
   using Base::Base;
@@ -27,6 +39,7 @@ struct LowerToVectors : impl::LowerToVectorsBase<LowerToVectors> {
     });
     if (checked.wasInterrupted())
       return signalPassFailure();
+    getOperation().walk(scanForwards);
     for (auto kernel : llvm::to_vector(getOperation().getOps<func::FuncOp>()))
       VectorLowering(kernel, target).run();
   }
@@ -94,8 +107,14 @@ void VectorLowering::lowerOp(Operation* op) {
       .Case([&](ScanOp scan) { lowerScan(scan); })
       .Case([&](DotOp dot) { lowerDot(dot); })
       .Case([&](StoreOp store) {
-        forEachVector(shapeOf(store.getValue()), ExtentAnalysis::inside(store),
-                      [&](const Position& at) { storeWindow(store, at); });
+        ArrayRef<int64_t> shape = shapeOf(store.getValue());
+        if (!interleavingOf(store.getValue()) || fusion.isStored(store.getValue()))
+          return forEachVector(shape, ExtentAnalysis::inside(store),
+                               [&](const Position& at) { storeWindow(store, at); });
+        SmallVector<int64_t> steps(shape.size(), 1);
+        unsigned width = steps.back() = 2 * widthFor(shape.back() / 2);
+        forEachBlock(shape, ExtentAnalysis::inside(store), steps,
+                     [&](const Values& index) { storeWindow(store, {index, width}); });
       })
       .Case([&](ScatterOp write) {
         if (!isTile(write.getValue()))
@@ -103,13 +122,11 @@ void VectorLowering::lowerOp(Operation* op) {
         ArrayRef<int64_t> shape = shapeOf(write.getValue());
         forEachVector(shape, Extent(shape.size()), [&](const Position& at) { scatter(write, at); });
       })
-      .Case([&](AtomicOp atomic) {
-        Value buffer = allocate(atomic.getType());
-        forEachElement(shapeOf(atomic), [&](const Position& at) {
-          write(b.pack(update(atomic, at)), buffer, atomic.getType(), at);
-        });
-        buffers[atomic] = buffer;
-      })
+      .Case([&](AtomicOp atomic) { lowerAtomic(atomic); })
+      .Case([&](ConcatOp concat) { lowerConcat(concat); })
+      .Case([&](TakeOp take) { lowerTake(take); })
+      .Case([&](SortOp sort) { lowerSort(sort); })
+      .Case([&](HistogramOp histogram) { lowerHistogram(histogram); })
       .Case([&](PrintOp print) { lowerPrint(print); })
       .Case([&](AssertOp check) { lowerAssert(check); })
       .Default([&](Operation* other) {

@@ -107,7 +107,8 @@ void VectorLowering::prefetchListedRow(LoadOp op) {
   if (!entry)
     return;
   SetVector<Value> lists = argumentsBehind(entry.getBase());
-  ValueRange layout = layoutOfArgument(cast<BlockArgument>(lists.front()));
+  auto list = dyn_cast<BlockArgument>(lists.front());
+  ValueRange layout = list ? layoutOfArgument(list) : ValueRange();
   if (lists.size() > 1 || layout.empty())
     return;
   RankedTensorType type = op.getType();

@@ -47,6 +47,15 @@ private:
   SmallVector<Type> carriedTypes(Value) override { return {}; }
   SmallVector<Values> send(ValueRange sources, ValueRange targets) override;
   void receive(Value, ValueRange) override {}
+  /// Offsets within `serra::cpu::Program`.
+  enum ProgramField : unsigned {
+    kArguments = 0,
+    kId = 8,
+    kCount = 20,
+    kScratch = 32,
+    kTallies = 40,
+    kExclusive = 48,
+  };
   Value programField(unsigned offset, Type type);
   Value argumentSlot(unsigned number);
   void lowerPrint(PrintOp op);
@@ -103,13 +112,37 @@ private:
   // GlobalMemory.cpp
   struct WindowAccess;
   Value addressIn(WindowOpInterface op, const Position& at);
-  WindowAccess locate(WindowOpInterface op, const Position& at);
+  using WindowVisitor = function_ref<Values(const WindowAccess&)>;
+  Values locate(WindowOpInterface op, const Position& at, WindowVisitor visit);
   Value loadWindow(LoadOp op, const Position& at);
   void storeWindow(StoreOp op, const Position& at);
-  Value indexedAddress(Value base, Value offsets, const Position& at);
+  /// Calls `access` with the first address of a vector, or with all, and a mask that may be null.
+  template <class Op>
+  Values accessIndexed(Op op, const Position& at, function_ref<Values(Value, Value)> access);
   Value gather(GatherOp op, const Position& at);
   void scatter(ScatterOp op, const Position& at);
-  Value update(AtomicOp op, const Position& at);
+
+  // Atomics.cpp
+  struct Lanes;
+  void lowerAtomic(AtomicOp op);
+  /// Gives the address of the tally that stands for the op's base, and how far that base is into
+  /// it.
+  std::optional<std::pair<Value, Value>> openTally(AtomicOp op);
+  Value claimExclusive(AtomicOp op);
+  Value updated(AtomicOp op, Value old, Value value, Value expected);
+  Value updateLocked(AtomicOp op, Value pointer, Value value, Value expected);
+  void updatePlainly(AtomicOp op, const Lanes& lanes, Value target, Value offsets, Value mask);
+  void updateEachLocked(AtomicOp op, const Lanes& lanes, Value offsets, Value mask);
+
+  // Rearrange.cpp
+  Value evaluateSlice(SliceOp op, const Position& at);
+  /// Two whole vectors' worth of an interleaved tile that only a store reads.
+  Value evaluatePairs(ConcatOp op, const Position& at);
+  Value evaluateFlip(FlipOp op, const Position& at);
+  void lowerConcat(ConcatOp op);
+  void lowerTake(TakeOp op);
+  void lowerSort(SortOp op);
+  void lowerHistogram(HistogramOp op);
 
   // Reductions.cpp
   Values evaluateAll(ValueRange tiles, const Position& at);
@@ -177,6 +210,8 @@ private:
   DenseMap<Value, Value> buffers;
   /// Tiles that a reduction under way computes, and the buffers that it leaves them in.
   DenseMap<Value, Value> unwritten;
+  /// The arguments that have one of the thread's tallies.
+  SetVector<Value> tallied;
   Value program;
   Value arena;
 };

@@ -38,6 +38,7 @@ LogicalResult loadInMemoryOrder(LoadOp op, PatternRewriter& rewriter) {
   Value tile = LoadOp::create(rewriter, op.getLoc(), type, op.getBase(),
                               reorder(op.getIndex(), *order), reorder(op.getShape(), *order),
                               reorder(op.getStrides(), *order), op.getFill());
+  tile.getDefiningOp()->setDiscardableAttrs(op->getDiscardableAttrDictionary());
   rewriter.replaceOpWithNewOp<TransposeOp>(op, tile, invertPermutationVector(*order));
   return success();
 }
@@ -47,9 +48,10 @@ LogicalResult storeInMemoryOrder(StoreOp op, PatternRewriter& rewriter) {
   if (!order)
     return rewriter.notifyMatchFailure(op, "no outer axis has the only unit stride");
   Value tile = TransposeOp::create(rewriter, op.getLoc(), op.getValue(), *order);
-  rewriter.replaceOpWithNewOp<StoreOp>(op, op.getBase(), reorder(op.getIndex(), *order),
-                                       reorder(op.getShape(), *order),
-                                       reorder(op.getStrides(), *order), tile);
+  StoreOp::create(rewriter, op.getLoc(), op.getBase(), reorder(op.getIndex(), *order),
+                  reorder(op.getShape(), *order), reorder(op.getStrides(), *order), tile)
+      ->setDiscardableAttrs(op->getDiscardableAttrDictionary());
+  rewriter.eraseOp(op);
   return success();
 }
 
@@ -124,11 +126,13 @@ LogicalResult accumulateInDot(arith::AddFOp op, PatternRewriter& rewriter) {
     auto dot = op->getOperand(side).getDefiningOp<DotOp>();
     Value addend = op->getOperand(1 - side);
     SetVector<Value> parts;
-    if (dot && dot->hasOneUse() && dot->getBlock() == op->getBlock() &&
+    // A kernel adds up fast products itself so as to keep the bits that they would lose.
+    if (dot && !dot.getFast() && dot->hasOneUse() && dot->getBlock() == op->getBlock() &&
         matchPattern(dot.getAccumulator(), m_AnyZeroFloat()) && sumsOnlyProducts(addend, parts) &&
         parts.contains(op)) {
       rewriter.replaceOp(op, DotOp::create(rewriter, dot.getLoc(), dot.getType(), dot.getLhs(),
-                                           dot.getRhs(), addend, dot.getTf32()));
+                                           dot.getRhs(), addend, dot.getTf32(), dot.getFast(),
+                                           dot.getFp8Attr()));
       return success();
     }
   }

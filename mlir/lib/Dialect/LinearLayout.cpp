@@ -29,6 +29,14 @@ unsigned extractBits(unsigned value, unsigned mask) {
   return result;
 }
 
+unsigned depositBits(unsigned value, unsigned mask) {
+  unsigned result = 0;
+  for (; mask; mask &= mask - 1, value >>= 1)
+    if (value & 1)
+      result |= mask & -mask;
+  return result;
+}
+
 unsigned axisStride(ArrayRef<int64_t> shape, unsigned axis) {
   return llvm::product_of(shape.drop_front(axis + 1));
 }
@@ -115,6 +123,29 @@ LinearLayout LinearLayout::map(function_ref<unsigned(unsigned)> linear) const {
 
 LinearLayout LinearLayout::slice(unsigned mask) const {
   return map([&](unsigned index) { return extractBits(index, mask); });
+}
+
+LinearLayout LinearLayout::widen(unsigned mask) const {
+  LinearLayout result = map([&](unsigned index) { return depositBits(index, ~mask); });
+  result.slots.append(bitsOf(mask));
+  return result;
+}
+
+LinearLayout LinearLayout::keepInThreads(unsigned mask) const {
+  LinearLayout result = *this;
+  for (Bases* bases : {&result.lanes, &result.warps})
+    for (unsigned& basis : *bases) {
+      if (!(basis & mask))
+        continue;
+      // The thread takes over the last slot's bit, or else holds copies.
+      auto slots = llvm::reverse(result.slots);
+      auto spare = llvm::find_if(slots, [&](unsigned slot) { return !(slot & mask); });
+      if (spare != slots.end())
+        std::swap(basis, *spare);
+      else
+        result.slots.push_back(std::exchange(basis, 0));
+    }
+  return result;
 }
 
 LinearLayout LinearLayout::transpose(ArrayRef<int64_t> shape, ArrayRef<int64_t> order) const {

@@ -128,7 +128,14 @@ std::string describeTile(Type type) {
   std::string text;
   llvm::raw_string_ostream os(text);
   Type element = getElementTypeOrSelf(type);
-  element.isInteger(1) ? os << "bool" : os << element;
+  if (element.isInteger(1))
+    os << "bool";
+  else if (element.isUnsignedInteger())
+    os << "u" << element.getIntOrFloatBitWidth();
+  else if (isFp8(element))
+    os << (isa<Float8E5M2Type>(element) ? "f8e5m2" : "f8e4m3");
+  else
+    os << element;
   if (auto tile = dyn_cast<RankedTensorType>(type))
     os << llvm::interleaved_array(tile.getShape());
   return text;
@@ -172,6 +179,27 @@ RankedTensorType withLayout(Type type, const LinearLayout& layout) {
 
 bool isElementwise(Operation* op) {
   return op && op->hasTrait<OpTrait::Elementwise>() && op->getNumResults() == 1;
+}
+
+bool isRearrangement(Operation* op) {
+  return isa<SliceOp, ConcatOp, FlipOp, SortOp, TakeOp, HistogramOp>(op);
+}
+
+void retypeElements(Operation* root, function_ref<Type(Type)> convert) {
+  auto retype = [&](Value value) {
+    auto pointer = dyn_cast<PointerType>(value.getType());
+    Type old = pointer ? pointer.getElementType() : getElementTypeOrSelf(value);
+    if (Type element = convert(old); element != old)
+      value.setType(pointer ? PointerType::get(root->getContext(), element)
+                            : withElementType(value.getType(), element));
+  };
+  root->walk([&](Operation* op) {
+    llvm::for_each(op->getResults(), retype);
+    for (Region& region : op->getRegions())
+      llvm::for_each(region.getArguments(), retype);
+    if (auto kernel = dyn_cast<func::FuncOp>(op))
+      kernel.setType(FunctionType::get(op->getContext(), kernel.front().getArgumentTypes(), {}));
+  });
 }
 
 SourceLine sourceLine(Location location) {

@@ -67,13 +67,17 @@ LogicalResult verifySameTile(Operation* op, RankedTensorType expected, RankedTen
 }
 
 LogicalResult verifyProduct(Operation* op, RankedTensorType lhs, RankedTensorType rhs,
-                            RankedTensorType result) {
+                            RankedTensorType result, bool holdsFp8) {
+  if (holdsFp8 && !lhs.getElementType().isInteger(8))
+    return op->emitOpError("expected 8-bit floats to be held as i8, got ") << lhs;
   if (lhs.getRank() != 2 || rhs.getRank() != 2 || lhs.getDimSize(1) != rhs.getDimSize(0) ||
       lhs.getElementType() != rhs.getElementType() || lhs.getElementType().isInteger(1) ||
       lhs.getElementType().isInteger(64))
     return op->emitOpError("cannot multiply ") << lhs << " by " << rhs;
   Builder builder(op);
-  Type sum = lhs.getElementType().isFloat() ? Type(builder.getF32Type()) : builder.getI32Type();
+  Type sum = lhs.getElementType();
+  if (!sum.isF64())
+    sum = sum.isFloat() || holdsFp8 ? Type(builder.getF32Type()) : builder.getI32Type();
   return verifySameTile(op, RankedTensorType::get({lhs.getDimSize(0), rhs.getDimSize(1)}, sum),
                         result);
 }
@@ -164,7 +168,8 @@ LogicalResult ScanOp::verifyRegions() {
 }
 
 LogicalResult DotOp::verify() {
-  return verifyProduct(*this, getLhs().getType(), getRhs().getType(), getType());
+  return verifyProduct(*this, getLhs().getType(), getRhs().getType(), getType(),
+                       getFp8().has_value());
 }
 
 OpFoldResult AdvanceOp::fold(FoldAdaptor) {
@@ -180,10 +185,12 @@ LogicalResult StoreOp::verify() {
 }
 
 bool supportsAtomic(AtomicKind kind, Type element) {
-  if (!element.isFloat())
+  using enum AtomicKind;
+  if (kind == Load)
+    return true;
+  if (!element.isFloat() || kind == Exchange || kind == CompareExchange)
     return elementBytes(element) >= 4;
-  bool movesBits = kind == AtomicKind::Exchange || kind == AtomicKind::CompareExchange;
-  return kind == AtomicKind::Add || (movesBits && element.isF32());
+  return !isFp8(element) && (kind == Add || kind == Min || kind == Max);
 }
 
 LogicalResult AtomicOp::verify() {
@@ -221,6 +228,21 @@ LogicalResult AsyncCopyOp::verify() {
   return verifySameTile(*this, getBuffer().getType().getTile(), getTileType());
 }
 
+LogicalResult AsyncGatherOp::verify() {
+  RankedTensorType tile = getBuffer().getType().getTile();
+  if (!llvm::is_contained({4U, 8U, 16U}, getLength() * elementBytes(tile)))
+    return emitOpError("expected runs of 4, 8 or 16 bytes");
+  return verifySameTile(*this, tile.clone(IntegerType::get(getContext(), 64)),
+                        getOffsets().getType());
+}
+
+LogicalResult ConvertFp8Op::verify() {
+  Type from = getElementTypeOrSelf(getSource()), to = getType().getElementType();
+  if (from.isInteger(8) ? !to.isF16() : !from.isF32() || !to.isInteger(8))
+    return emitOpError("expected i8 to f16, or f32 to i8");
+  return success();
+}
+
 void MmaOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance>& effects) {
   SideEffects::Resource* path = SideEffects::DefaultResource::get();
   if (getUnit() == MmaUnit::Warpgroup)
@@ -250,7 +272,8 @@ LogicalResult MmaOp::verify() {
   if (getAsync() && getUnit() != MmaUnit::Warpgroup)
     return emitOpError("expected the warpgroup unit for an asynchronous product");
   return verifyProduct(*this, operand(getLhs().getType(), getLhsTransposed()),
-                       operand(getRhs().getType(), getRhsTransposed()), getType());
+                       operand(getRhs().getType(), getRhsTransposed()), getType(),
+                       getFp8().has_value());
 }
 
 } // namespace mlir::tile

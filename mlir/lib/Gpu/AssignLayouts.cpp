@@ -120,7 +120,8 @@ private:
     return blocked(tileType(data), vector, Strength::Memory);
   }
 
-  /// The layout in which `op` takes its tiles; for a dot, its accumulator.
+  /// The layout in which `op` takes its tiles; for a dot its accumulator, and for a take its
+  /// indices.
   Choice operandChoice(Operation* op) {
     return TypeSwitch<Operation*, Choice>(op)
         .Case([&](DotOp dot) {
@@ -146,9 +147,19 @@ private:
         })
         .Case([&](AtomicOp atomic) {
           Choice choice = strongest(op->getOperands());
+          // Each instruction updates one element in each lane, so neighbours go to neighbouring
+          // lanes.
+          if (choice && !isSmall(atomic) &&
+              indices.adjacency(atomic.getOffsets(), 8) != IndexAnalysis::Adjacency::Unlikely)
+            return blocked(atomic.getType(), 1, Strength::Memory);
           return choice ? choice : blocked(atomic.getType(), 1, Strength::Default);
         })
-        .Case<ReduceOp, ScanOp, ExtractOp, PrintOp>(
+        .Case([&](SliceOp slice) {
+          Choice choice = orDefault(choices.lookup(slice.getSource()), slice.getSource());
+          return Choice{choice.strength, choice.layout.keepInThreads(slice.getPartMask())};
+        })
+        .Case([&](TakeOp take) { return orDefault(choices.lookup(take.getIndices()), take); })
+        .Case<ReduceOp, ScanOp, ExtractOp, PrintOp, ConcatOp, FlipOp, SortOp, HistogramOp>(
             [&](auto) { return orDefault(strongest(op->getOperands()), op->getOperand(0)); })
         .Case([](BroadcastOp) { return Choice(); })
         .Default([&](Operation*) { return strongest(op->getOperands()); });
@@ -161,7 +172,11 @@ private:
     if (isa<ReduceOp>(op))
       choice.layout =
           choice.layout.slice(broadcastMask(shapeOf(op->getResult(0)), shapeOf(op->getOperand(0))));
-    return choice;
+    if (auto slice = dyn_cast<SliceOp>(op))
+      choice.layout = choice.layout.slice(~slice.getPartMask());
+    if (auto concat = dyn_cast<ConcatOp>(op))
+      choice.layout = choice.layout.widen(concat.getPartMask());
+    return isa<HistogramOp>(op) ? orDefault({}, op->getResult(0)) : choice;
   }
 
   void fix(Value tile, const Choice& choice) {
@@ -185,6 +200,8 @@ private:
     for (OpOperand& use : op->getOpOperands()) {
       if (dot && use != dot.getAccumulatorMutable())
         use.set(inLayout(use.get(), dotOperandLayout(dot, use, operands.layout)));
+      else if (isa<TakeOp>(op) && use.getOperandNumber() == 0)
+        use.set(inLayout(use.get(), orDefault(choices.lookup(use.get()), use.get()).layout));
       else if (isTile(use.get()))
         use.set(inLayout(use.get(), operands.layout));
     }

@@ -1,8 +1,9 @@
 // The fragments are those of mma.sync: m16n8k16, m16n8k32 for i8, and m16n8k8 for TF32. A sum may
 // be taken in any order, so TF32 reads hardware column t + 4j as k = 2t + j in both operands. That
 // makes its lanes those of the 16-bit form and of the accumulator, which can then feed either with
-// no shuffle. wgmma has the same fragments, stacked four warps high. It takes only the 16-bit types
-// here: its TF32 form can neither transpose an operand nor follow that order of k.
+// no shuffle. wgmma has the same fragments, stacked four warps high. Here it takes the 16-bit
+// types, and 8-bit floats whose sums may lose bits. Its TF32 form can neither transpose an operand
+// nor follow that order of k.
 
 #include "mlir/lib/Gpu/DotLayouts.h"
 
@@ -47,8 +48,9 @@ DotShape DotShape::of(DotOp op) {
                   (element.isF32() && op.getTf32());
   if (!typeFits || shape.m < 16 || shape.n < 8 || shape.k < shape.depth())
     shape.unit = MmaUnit::Scalar;
-  else if (op->getParentOfType<func::FuncOp>()->hasAttr(kWarpgroupsAttr) && shape.bytes == 2 &&
-           shape.m >= kWarpgroupRows && shape.n >= 16)
+  else if (op->getParentOfType<func::FuncOp>()->hasAttr(kWarpgroupsAttr) &&
+           (shape.bytes == 2 || (op.getFp8() && op.getFast())) && shape.m >= kWarpgroupRows &&
+           shape.n >= 16)
     shape.unit = MmaUnit::Warpgroup;
   return shape;
 }

@@ -2,7 +2,6 @@
 // put a branch around each, and could then not issue the next before this one is decided.
 
 #include "mlir/lib/Gpu/SharedMemory.h"
-#include "mlir/lib/Lowering/Atomics.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -24,11 +23,12 @@ public:
   }
 
   /// Gives the elements at `address` if `predicate` holds, and otherwise this packet's own.
-  Values load(Value address, Value predicate) {
+  Values load(Value address, Value predicate, StringRef hint) {
     size_t n = words.size();
-    if (matchPattern(predicate, m_One()))
+    if (matchPattern(predicate, m_One()) && hint.empty())
       return elementsOf(b.load(wordsType, address, bytes()));
-    std::string text = llvm::formatv("@${0} ld.global{1} {2}, [${3}];", n + 1, suffix(), list(), n);
+    std::string text =
+        llvm::formatv("@${0} ld.global{1} {2}, [${3}];", n + 1, suffix(hint), list(), n);
     std::string constraints = repeat("=") + "l,b";
     for (size_t word = 0; word < n; ++word)
       constraints += "," + std::to_string(word);
@@ -40,11 +40,12 @@ public:
     return elementsOf(b.pack(loaded));
   }
 
-  void store(Value address, Value predicate) {
+  void store(Value address, Value predicate, StringRef hint) {
     size_t n = words.size();
     Values operands = words;
     operands.append({address, predicate});
-    std::string text = llvm::formatv("@${0} st.global{1} [${2}], {3};", n + 1, suffix(), n, list());
+    std::string text =
+        llvm::formatv("@${0} st.global{1} [${2}], {3};", n + 1, suffix(hint), n, list());
     emitAsm(b, text, repeat("") + "l,b", {}, operands);
   }
 
@@ -56,9 +57,10 @@ private:
                                   [&](Value v) { return b.fromStored(v, element); });
   }
 
-  std::string suffix() const {
+  std::string suffix(StringRef hint) const {
     std::string vector = words.size() > 1 ? ".v" + std::to_string(words.size()) : "";
-    return vector + ".b" + std::to_string(wordsType.getElementTypeBitWidth());
+    return (hint.empty() ? "" : "." + hint.str()) + vector + ".b" +
+           std::to_string(wordsType.getElementTypeBitWidth());
   }
 
   std::string list() const {
@@ -106,21 +108,45 @@ Value clampNarrow(Emitter& b, Value wide, int64_t most) {
   return b.select(b.isZero(high), low, b.select(b.less(high, b.i32(0)), b.i32(0), b.i32(most)));
 }
 
+/// Only a copy of 16 bytes can bypass the L1 cache.
+NVVM::LoadCacheModifierKind cachingFor(unsigned bytes) {
+  return bytes == 16 ? NVVM::LoadCacheModifierKind::CG : NVVM::LoadCacheModifierKind::CA;
+}
+
 Values pick(ArrayRef<Value> slots, ArrayRef<unsigned> run) {
   return llvm::map_to_vector<4>(run, [&](unsigned slot) { return slots[slot]; });
 }
 
+StringRef hintOf(Operation* access) {
+  auto hint = access->getAttrOfType<StringAttr>(kCacheAttr);
+  return hint ? hint.getValue() : "";
+}
+
+/// Starts copying a run, or filling it with zeros if it is not `inside`.
+void copyRun(Emitter& b, Value to, Value from, unsigned bytes, Value inside) {
+  if (matchPattern(inside, m_One()))
+    return void(NVVM::CpAsyncOp::create(b, to, from, bytes, cachingFor(bytes), Value()));
+  // NVVM's op lacks the form whose predicate asks for zeros, which takes the least code.
+  std::string text = llvm::formatv("cp.async.{0}.shared.global [$0], [$1], {1}, $2;",
+                                   stringifyEnum(cachingFor(bytes)), bytes);
+  emitAsm(b, text, "r,l,b", {},
+          {b.createOrFold<LLVM::PtrToIntOp>(b.getI32Type(), to), from, b.isZero(inside)});
+}
+
 /// Replaces the slots of `run` with what is loaded where the predicates hold.
-void loadRun(Emitter& b, Value address, ValueRange predicates, Values& slots,
+void loadRun(Emitter& b, Operation* op, Value address, ValueRange predicates, Values& slots,
              ArrayRef<unsigned> run) {
-  auto load = [](Packet fill, Value from, Value predicate) { return fill.load(from, predicate); };
+  auto load = [&](Packet fill, Value from, Value predicate) {
+    return fill.load(from, predicate, hintOf(op));
+  };
   for (auto [slot, value] : llvm::zip(run, moveRun(b, address, pick(slots, run), predicates, load)))
     slots[slot] = value;
 }
 
-void storeRun(Emitter& b, Value address, ValueRange predicates, ValueRange elements) {
-  moveRun(b, address, elements, predicates, [](Packet packet, Value to, Value predicate) {
-    packet.store(to, predicate);
+void storeRun(Emitter& b, Operation* op, Value address, ValueRange predicates,
+              ValueRange elements) {
+  moveRun(b, address, elements, predicates, [&](Packet packet, Value to, Value predicate) {
+    packet.store(to, predicate, hintOf(op));
     return Values();
   });
 }
@@ -164,8 +190,9 @@ public:
   /// Emits `access` twice where that pays: for a tile that lies wholly inside the array, as most
   /// do, it gets a window with no bounds.
   Values specialize(function_ref<Values(Window&)> access) {
-    constexpr unsigned kFewRuns = 2;
-    bool isShort = wholeRuns && layout.numSlots() / length < kFewRuns;
+    // A loop's test is mostly computed before it.
+    unsigned fewRuns = isInLoop ? 1 : 4;
+    bool isShort = wholeRuns && layout.numSlots() / length <= fewRuns;
     if (matchPattern(whole, m_Zero()) || (isShort && !matchPattern(whole, m_One())))
       return access(*this);
     Window unbounded = *this;
@@ -255,7 +282,7 @@ void ThreadLowering::lowerLoad(LoadOp op) {
     Values slots(window.layout.numSlots(), scalar(op.getFill()));
     forEachRun(window.layout, window.length, [&](unsigned index, ArrayRef<unsigned> run) {
       Value address = window.address(index);
-      loadRun(b, address, window.predicates(index), slots, run);
+      loadRun(b, op, address, window.predicates(index), slots, run);
     });
     return slots;
   }));
@@ -267,7 +294,7 @@ void ThreadLowering::lowerStore(StoreOp op) {
   Window(*this, op, owner).specialize([&](Window& window) {
     forEachRun(window.layout, window.length, [&](unsigned index, ArrayRef<unsigned> run) {
       Value address = window.address(index);
-      storeRun(b, address, window.predicates(index), pick(slots, run));
+      storeRun(b, op, address, window.predicates(index), pick(slots, run));
     });
     return Values();
   });
@@ -302,29 +329,33 @@ void ThreadLowering::lowerAsyncCopy(AsyncCopyOp op) {
   Window bounded(*this, op, b.boolean(true));
   unsigned bytes = elementBytes(op.getTileType());
   unsigned size = bounded.length * bytes;
-  // Only a copy of 16 bytes can bypass the L1 cache.
-  auto caching = size == 16 ? NVVM::LoadCacheModifierKind::CG : NVVM::LoadCacheModifierKind::CA;
   auto copy = [&](Window& window) {
     forEachRun(window.layout, window.length, [&](unsigned index, ArrayRef<unsigned>) {
       auto [to, from] = addresses[index];
       Values inside = window.predicates(index);
-      if (!llvm::all_equal(inside)) {
-        NVVM::CpAsyncOp::create(b, to, from, size, caching,
+      if (llvm::all_equal(inside))
+        copyRun(b, to, from, size, inside.front());
+      else
+        NVVM::CpAsyncOp::create(b, to, from, size, cachingFor(size),
                                 b.mul(window.countInside(index), bytes));
-      } else if (matchPattern(inside.front(), m_One())) {
-        NVVM::CpAsyncOp::create(b, to, from, size, caching, Value());
-      } else {
-        // NVVM's op lacks the form whose predicate asks for zeros, which takes the least code.
-        std::string text = llvm::formatv("cp.async.{0}.shared.global [$0], [$1], {1}, $2;",
-                                         stringifyEnum(caching), size);
-        emitAsm(
-            b, text, "r,l,b", {},
-            {b.createOrFold<LLVM::PtrToIntOp>(b.getI32Type(), to), from, b.isZero(inside.front())});
-      }
     });
     return Values();
   };
   b.when(isFirstThread(bounded.layout.copyMask()), [&] { bounded.specialize(copy); });
+}
+
+void ThreadLowering::lowerAsyncGather(AsyncGatherOp op) {
+  LinearLayout layout = layoutFor(op.getOffsets());
+  Type element = op.getBase().getType().getElementType();
+  Values offsets = slotsOf(op.getOffsets()), masks = slotsOf(op.getMask());
+  SharedAddresses shared(*this, op.getBuffer(), op.getStage(), layout.threads());
+  b.when(isFirstThread(layout.copyMask()), [&] {
+    forEachRun(layout, op.getLength(), [&](unsigned index, ArrayRef<unsigned> run) {
+      Value from = b.advance(scalar(op.getBase()), element, offsets[run.front()]);
+      copyRun(b, shared.at(index), from, op.getLength() * elementBytes(element),
+              masks[run.front()]);
+    });
+  });
 }
 
 template <class Op>
@@ -349,7 +380,7 @@ void ThreadLowering::lowerGather(GatherOp op) {
   Values slots = slotsOf(op.getValue());
   forEachIndexedRun(op, b.boolean(true),
                     [&](Value address, ValueRange predicates, ArrayRef<unsigned> run) {
-                      loadRun(b, address, predicates, slots, run);
+                      loadRun(b, op, address, predicates, slots, run);
                     });
   define(op, slots);
 }
@@ -358,38 +389,8 @@ void ThreadLowering::lowerScatter(ScatterOp op) {
   Values slots = slotsOf(op.getValue());
   Value owner = isFirstThread(layoutFor(op.getValue()).copyMask());
   forEachIndexedRun(op, owner, [&](Value address, ValueRange predicates, ArrayRef<unsigned> run) {
-    storeRun(b, address, predicates, pick(slots, run));
+    storeRun(b, op, address, predicates, pick(slots, run));
   });
-}
-
-void ThreadLowering::lowerAtomic(AtomicOp op) {
-  constexpr StringLiteral kScope = "device";
-  Type element = op.getType().getElementType();
-  Value owner = isFirstThread(layoutFor(op).copyMask());
-  Values offsets = slotsOf(op.getOffsets());
-  Values values = slotsOf(op.getValue());
-  Values expected = op.getExpected() ? slotsOf(op.getExpected()) : Values();
-  auto update = [&](size_t slot) {
-    Value address = b.advance(scalar(op.getBase()), element, offsets[slot]);
-    if (op.getExpected())
-      return compareExchange(b, address, expected[slot], values[slot], kScope);
-    if (!element.isBF16())
-      return updateAtomically(b, op.getKind(), address, values[slot], kScope);
-    // sm_80 cannot add bf16 atomically, and LLVM's substitute touches the neighbouring element.
-    Value old = retryExchange(b, b.getI16Type(), [&](Value guess) {
-      Value sum = b.addf(b.resize(b.bitcast(guess, element), b.getF32Type()),
-                         b.resize(values[slot], b.getF32Type()));
-      return emitAsm(b, "atom.global.cas.b16 $0, [$1], $2, $3;", "=h,l,h,h", guess.getType(),
-                     {address, guess, b.bitcast(b.resize(sum, element), guess.getType())})[0];
-    });
-    return b.bitcast(old, element);
-  };
-  Values results;
-  for (auto [slot, mask] : llvm::enumerate(slotsOf(op.getMask())))
-    results.append(b.branch(
-        b.bitAnd(mask, owner), [&] { return Values{update(slot)}; },
-        [&] { return Values{lowerConstant(b.getZeroAttr(element))}; }));
-  define(op, results);
 }
 
 } // namespace mlir::tile

@@ -31,6 +31,12 @@ bool isReady(Operation* op) {
     auto lhs = dyn_cast<SharedType>(mma.getLhs().getType());
     return mma.getAsync() && panelWidth(mma.getRhs().getType()) && (!lhs || panelWidth(lhs));
   }
+  if (isRearrangement(op)) {
+    auto slice = dyn_cast<SliceOp>(op);
+    LinearLayout layout = layoutOf(op->getOperand(0).getType());
+    return slice ? layout == layout.keepInThreads(slice.getPartMask())
+                 : !scratchTile(op) || isa<SharedType>(op->getOperands().back().getType());
+  }
   // A channel's barriers and counters belong to the partitions that name it.
   if (isa<TensorMapOp, SendOp, ReceiveOp, ReleaseOp, TakeTurnOp, PassTurnOp>(op)) {
     auto parts = op->getParentOfType<PartitionsOp>();
@@ -101,6 +107,23 @@ Value firstLanes(Emitter& b, Value value) {
                               NVVM::ShflKind::idx, {});
 }
 
+Value shuffleAcross(Emitter& b, Value value, unsigned distance) {
+  Type type = value.getType();
+  if (elementBytes(type) == 8) {
+    Values halves = b.unpack(b.bitcast(value, VectorType::get(2, b.getI32Type())));
+    for (Value& half : halves)
+      half = shuffleAcross(b, half, distance);
+    return b.bitcast(b.pack(halves), type);
+  }
+  Type bits = b.getIntegerType(type.getIntOrFloatBitWidth());
+  Value word = b.resize(b.bitcast(value, bits), b.getI32Type());
+  Value allLanes = b.i32(-1);
+  Value offset = b.i32(distance);
+  word = NVVM::ShflOp::create(b, word.getType(), allLanes, word, offset, b.i32(kWarpSize - 1),
+                              NVVM::ShflKind::bfly, UnitAttr());
+  return b.bitcast(b.resize(word, bits), type);
+}
+
 Value divideInline(Emitter& b, Value dividend, Value divisor) {
   auto narrow = [&]() -> Values {
     Type i32 = b.getI32Type();
@@ -136,7 +159,8 @@ Values emitAsm(Emitter& b, StringRef text, StringRef constraints, TypeRange resu
 void ThreadLowering::run() {
   // Narrow scalars travel in 32 bits, so that a parameter has one of two sizes.
   auto passedType = [&](Type type) {
-    return isa<PointerType>(type) || type.isInteger(64) ? lowerType(type) : b.getI32Type();
+    return isa<PointerType>(type) ? lowerType(type)
+                                  : b.getIntegerType(elementBytes(type) == 8 ? 64 : 32);
   };
   SmallVector<Type> parameters =
       llvm::map_to_vector(kernel.getArgumentTypes().take_front(kMaxGpuParameters), passedType);
@@ -299,7 +323,15 @@ void ThreadLowering::lowerOp(Operation* op) {
       .Case([&](ScatterOp scatter) { lowerScatter(scatter); })
       .Case([&](AtomicOp atomic) { lowerAtomic(atomic); })
       .Case([&](AllocOp alloc) { setScalar(alloc, sharedMemory(alloc)); })
-      .Case([&](SharedStoreOp store) { lowerSharedStore(store); })
+      .Case([&](SharedStoreOp store) { storeToShared(store.getValue(), store.getBuffer()); })
+      .Case([&](ConvertFp8Op convert) { lowerConvertFp8(convert); })
+      .Case([&](SliceOp slice) { lowerSlice(slice); })
+      .Case([&](ConcatOp concat) { lowerConcat(concat); })
+      .Case([&](FlipOp flip) { lowerFlip(flip); })
+      .Case([&](SortOp sort) { lowerSort(sort); })
+      .Case([&](TakeOp take) { lowerTake(take); })
+      .Case([&](HistogramOp histogram) { lowerHistogram(histogram); })
+      .Case([&](AsyncGatherOp copy) { lowerAsyncGather(copy); })
       .Case([&](SharedLoadOp load) { lowerSharedLoad(load); })
       .Case([&](AsyncCopyOp copy) { lowerAsyncCopy(copy); })
       .Case([&](AsyncCommitOp) { NVVM::CpAsyncCommitGroupOp::create(b); })
@@ -356,6 +388,24 @@ void ThreadLowering::lowerComparison(arith::CmpIOp op) {
   defineEach(op, [&](unsigned index) { return b.compare(op.getPredicate(), b.i32(index), rest); });
 }
 
+/// The instructions convert two elements at once.
+void ThreadLowering::lowerConvertFp8(ConvertFp8Op op) {
+  Values sources = slotsOf(op.getSource()), results;
+  std::string pair = stringifyFp8(op.getFormat()).str() + "x2";
+  Type element = op.getType().getElementType();
+  for (size_t slot = 0; slot < sources.size(); slot += 2) {
+    Value low = sources[slot], high = sources[std::min(slot + 1, sources.size() - 1)];
+    Values converted = element.isF16()
+                           ? emitAsm(b, "cvt.rn.f16x2." + pair + " $0, $1;", "=r,h", b.getI32Type(),
+                                     b.bitcast(b.pack({low, high}), b.getI16Type()))
+                           : emitAsm(b, "cvt.rn.satfinite." + pair + ".f32 $0, $1, $2;", "=h,f,f",
+                                     b.getI16Type(), {high, low});
+    results.append(b.unpack(b.bitcast(converted[0], VectorType::get(2, element))));
+  }
+  results.truncate(sources.size());
+  define(op, results);
+}
+
 void ThreadLowering::lowerPrint(PrintOp op) {
   LinearLayout layout = layoutFor(op.getValue());
   ArrayRef<int64_t> shape = isTile(op.getValue()) ? shapeOf(op.getValue()) : ArrayRef<int64_t>();
@@ -388,6 +438,8 @@ void ThreadLowering::lowerPrint(PrintOp op) {
 
 void ThreadLowering::lowerAssert(AssertOp op) {
   Value fails = b.isZero(scalar(op.getCondition()));
+  if (op.getPromise())
+    return void(emitAsm(b, "@$0 trap;", "b", {}, fails));
   b.when(b.bitAnd(fails, b.isZero(thread)), [&] {
     SourceLine source = sourceLine(op.getLoc());
     Values arguments = {b.string(op.getMessage(), kGlobalSpace),

@@ -4,6 +4,7 @@
 #include "mlir/lib/Gpu/SharedMemory.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "llvm/Support/FormatVariadic.h"
 
 namespace mlir::tile {
 namespace {
@@ -72,6 +73,17 @@ private:
   DenseMap<unsigned, Value> words;
 };
 
+/// The sums of one instruction. It may keep only 14 bits of them, so it is given none to add to.
+Values multiplyFp8(Emitter& b, Fp8 format, Values lhs, ValueRange rhs) {
+  std::string text = llvm::formatv("mma.sync.aligned.m16n8k32.row.col.f32.{0}.{0}.f32 "
+                                   "{{$0, $1, $2, $3}, {{$4, $5, $6, $7}, {{$8, $9}, "
+                                   "{{$10, $10, $10, $10};",
+                                   stringifyFp8(format));
+  llvm::append_range(lhs, rhs);
+  lhs.push_back(b.real(b.getF32Type(), 0));
+  return emitAsm(b, text, "=f,=f,=f,=f,r,r,r,r,r,r,f", SmallVector<Type>(4, b.getF32Type()), lhs);
+}
+
 } // namespace
 
 void ThreadLowering::multiplyOnTensorCores(MmaOp op) {
@@ -85,6 +97,8 @@ void ThreadLowering::multiplyOnTensorCores(MmaOp op) {
   std::optional<NVVM::MMAIntOverflow> overflow;
   if (element.isInteger())
     overflow = NVVM::MMAIntOverflow::wrapped;
+  if (op.getFp8())
+    function->setAttr(kFp8Attr, b.getUnitAttr());
   Factor lhs = Factor::lhs(*this, op, isTile(op.getLhs()) ? slotsOf(op.getLhs()) : Values());
   Factor rhs = Factor::rhs(*this, op);
 
@@ -108,6 +122,11 @@ void ThreadLowering::multiplyOnTensorCores(MmaOp op) {
       Values a = {lhs.word(row, k, element), lhs.word(row + 8, k, element),
                   lhs.word(row, k + half, element), lhs.word(row + 8, k + half, element)};
       Values c = {rhs.word(column, k, element), rhs.word(column, k + half, element)};
+      if (op.getFp8()) {
+        for (auto [i, part] : llvm::enumerate(multiplyFp8(b, *op.getFp8(), a, c)))
+          sums[slot + i] = b.addf(sums[slot + i], part);
+        continue;
+      }
       Value result = NVVM::MmaOp::create(
           b, four, a, c, ArrayRef(sums).slice(slot, 4), {16, 8, shape.depth()}, std::nullopt,
           overflow, std::array{type, type}, std::array{NVVM::MMALayout::row, NVVM::MMALayout::col});

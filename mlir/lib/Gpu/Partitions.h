@@ -9,9 +9,17 @@ namespace mlir::tile {
 constexpr unsigned kConsumerWarps = 8;
 constexpr unsigned kProducerWarps = 4;
 
-/// For each thread. A producer needs more once a warp serves two channels.
+/// For each thread. A producer needs more once a warp serves two channels, or it walks through
+/// tiles in a loop of the kernel's own, and divides to find them.
 inline unsigned producerRegisters(PartitionsOp op) {
-  return op.getChannels().size() > kProducerWarps ? 72 : 56;
+  auto dividesInLoop = [](arith::RemSIOp division) {
+    bool isCostly = division->getParentOfType<scf::ForOp>() &&
+                    !division.getRhs().getDefiningOp<arith::ConstantOp>();
+    return isCostly ? WalkResult::interrupt() : WalkResult::advance();
+  };
+  bool needsMore = op.getChannels().size() > kProducerWarps ||
+                   op.getProducer().walk(dividesInLoop).wasInterrupted();
+  return needsMore ? 72 : 56;
 }
 
 /// The consumers share the rest of what the three warpgroups start with.

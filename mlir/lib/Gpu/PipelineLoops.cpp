@@ -9,6 +9,7 @@
 // One barrier after the wait then serves both hazards. A copy past the last trip is given an empty
 // array, so it reads nothing and needs no branch.
 
+#include "mlir/lib/Gpu/OperandCopies.h"
 #include "mlir/lib/Lowering/Emitter.h"
 #include "mlir/lib/Transforms/PlanMemory.h"
 #include "serra/mlir/Analysis/IndexAnalysis.h"
@@ -23,38 +24,40 @@ namespace mlir::tile {
 
 namespace {
 
-/// Whether `value` can be computed for any trip from the trip's counter alone.
-bool isPredictable(Value value, scf::ForOp loop, DenseSet<Value>& known) {
-  if (value == loop.getInductionVar() || loop.isDefinedOutsideOfLoop(value) ||
-      known.contains(value))
-    return true;
-  Operation* op = value.getDefiningOp();
-  if (!op || !isPure(op) || op->getNumRegions() > 0 || isTile(value) ||
-      !llvm::all_of(op->getOperands(), [&](Value v) { return isPredictable(v, loop, known); }))
-    return false;
-  known.insert(value);
-  return true;
+using Copies = SmallVector<Operation*>;
+
+/// The copies of a loop, or nothing unless they can all be pipelined.
+std::optional<Copies> findCopies(scf::ForOp loop) {
+  Copies copies;
+  loop.walk([&](Operation* op) {
+    if (copiedBuffer(op))
+      copies.push_back(op);
+  });
+  Predictor predictor(loop);
+  auto qualifies = [&](Operation* copy) {
+    return cast<SharedType>(copiedBuffer(copy).getType()).getStages() == 1 &&
+           predictor.canRunAhead(copy);
+  };
+  return llvm::all_of(copies, qualifies) ? std::optional(copies) : std::nullopt;
 }
 
-/// The copies of a loop, or none unless it is worth pipelining them all.
-SmallVector<AsyncCopyOp> findCopies(scf::ForOp loop) {
-  SmallVector<AsyncCopyOp> copies;
-  loop.walk([&](AsyncCopyOp copy) { copies.push_back(copy); });
-  DenseSet<Value> known;
-  auto qualifies = [&](AsyncCopyOp copy) {
-    return copy->getParentOp() == loop && copy.getBuffer().getType().getStages() == 1 &&
-           llvm::all_of(copy->getOperands(), [&](Value operand) {
-             return operand == copy.getBuffer() || isPredictable(operand, loop, known);
-           });
-  };
-  if (!llvm::all_of(copies, qualifies))
-    copies.clear();
-  return copies;
+/// Makes a load or a copy read nothing unless its trip `exists`.
+void guard(Operation* access, Value exists) {
+  Emitter b(access);
+  TypeSwitch<Operation*>(access)
+      .Case<LoadOp, AsyncCopyOp>([&](auto window) {
+        window.getShapeMutable()[0].set(b.select(exists, window.getShape()[0], b.i64(0)));
+      })
+      .Case<GatherOp, AsyncGatherOp>([&](auto gather) {
+        Value mask = gather.getMask();
+        Value all = isTile(mask) ? SplatOp::create(b, mask.getType(), exists) : exists;
+        gather.getMaskMutable().set(b.bitAnd(mask, all));
+      });
 }
 
 class Pipeliner {
 public:
-  Pipeliner(scf::ForOp loop, SmallVector<AsyncCopyOp> copies, unsigned stages)
+  Pipeliner(scf::ForOp loop, Copies copies, unsigned stages)
       : loop(loop), copies(std::move(copies)), stages(stages), b(loop) {}
 
   void run() {
@@ -69,8 +72,16 @@ public:
     AsyncWaitOp::create(b, awaited, stages - 2);
     Value previous = b.select(b.isZero(stage), b.i32(stages - 1), b.add(stage, -1));
     emitCopies(loop.getInductionVar(), stages - 1, previous);
-    for (AsyncCopyOp copy : copies)
-      copy.erase();
+    for (Operation* copy : copies)
+      copy->erase();
+    // What made the addresses of this trip's own copies is unused now.
+    for (Operation& op : llvm::make_early_inc_range(llvm::reverse(*loop.getBody())))
+      if (isOpTriviallyDead(&op) && (isa<GatherOp>(op) || llvm::any_of(op.getResults(), isTile)))
+        op.erase();
+    loop.walk([&](SharedLoadOp load) {
+      if (llvm::is_contained(buffers, load.getBuffer()))
+        load.getStageMutable().assign(stage);
+    });
     loop.walk([&](MmaOp mma) {
       if (llvm::is_contained(buffers, mma.getLhs()))
         mma.getLhsStageMutable().assign(stage);
@@ -105,9 +116,9 @@ private:
       awaited = wait.getBuffers();
       wait.erase();
     }
-    for (AsyncCopyOp copy : copies) {
-      SharedType one = copy.getBuffer().getType();
-      Operation* old = copy.getBuffer().getDefiningOp();
+    for (Operation* copy : copies) {
+      auto one = cast<SharedType>(copiedBuffer(copy).getType());
+      Operation* old = copiedBuffer(copy).getDefiningOp();
       b.setLoc(old->getLoc());
       buffers.push_back(AllocOp::create(
           b, SharedType::get(b.getContext(), stages, one.getTile(), one.getLayout())));
@@ -130,12 +141,12 @@ private:
     return loop.getRegionIterArgs().back();
   }
 
-  Value predict(Value value, IRMapping& trip) {
+  Value predict(Value value, IRMapping& trip, Value exists) {
     if (trip.contains(value) || loop.isDefinedOutsideOfLoop(value))
       return trip.lookupOrDefault(value);
     for (Value operand : value.getDefiningOp()->getOperands())
-      predict(operand, trip);
-    b.clone(*value.getDefiningOp(), trip);
+      predict(operand, trip, exists);
+    guard(b.clone(*value.getDefiningOp(), trip), exists);
     return trip.lookup(value);
   }
 
@@ -143,23 +154,24 @@ private:
     auto [later, exists] = ahead(counter, trips);
     IRMapping trip;
     trip.map(loop.getInductionVar(), later);
-    Values rows;
-    for (AsyncCopyOp original : copies) {
-      b.setLoc(original.getLoc());
+    Copies made;
+    for (Operation* original : copies) {
+      b.setLoc(original->getLoc());
       for (Value operand : original->getOperands())
-        predict(operand, trip);
-      rows.push_back(b.select(exists, trip.lookupOrDefault(original.getShape().front()), b.i64(0)));
+        predict(operand, trip, exists);
+      made.push_back(b.clone(*original, trip));
+      guard(made.back(), exists);
     }
-    for (auto [original, count] : llvm::zip(copies, rows)) {
-      auto copy = cast<AsyncCopyOp>(b.clone(*original, trip));
-      copy.getShapeMutable()[0].set(count);
-      copy.getStageMutable().set(stage);
+    // They stay together, so that one branch can spare them all their bounds.
+    for (Operation* copy : made) {
+      copy->moveBefore(b.getBlock(), b.getInsertionPoint());
+      copy->getOpOperands().back().set(stage);
     }
     AsyncCommitOp::create(b);
   }
 
   scf::ForOp loop;
-  SmallVector<AsyncCopyOp> copies;
+  Copies copies;
   unsigned stages;
   Emitter b;
   Values buffers;
@@ -170,21 +182,36 @@ struct PipelineLoops : impl::PipelineLoopsBase<PipelineLoops> {
   using Base::Base;
 
   void runOnOperation() override {
-    // Take the deepest pipeline that fits in shared memory.
-    for (unsigned depth = stages; depth >= 2; --depth) {
-      OwningOpRef<func::FuncOp> trial = getOperation().clone();
-      SmallVector<std::pair<scf::ForOp, SmallVector<AsyncCopyOp>>> loops;
-      trial->walk([&](scf::ForOp loop) {
-        if (SmallVector<AsyncCopyOp> copies = findCopies(loop); !copies.empty())
-          loops.emplace_back(loop, copies);
-      });
-      if (loops.empty())
-        return markAllAnalysesPreserved();
-      for (auto& [loop, copies] : loops)
+    // Take the deepest pipeline that fits in shared memory, with every operand if one fits.
+    for (bool withSources : {true, false})
+      for (unsigned depth = stages; depth >= 2; --depth) {
+        OwningOpRef<func::FuncOp> trial = getOperation().clone();
+        if (!pipeline(*trial, depth, withSources))
+          return markAllAnalysesPreserved();
+        if (limit == 0 || planMemory(*trial).bytes <= limit)
+          return getOperation().getBody().takeBody(trial->getBody());
+      }
+  }
+
+  /// Gives whether there was a loop to pipeline.
+  static bool pipeline(func::FuncOp kernel, unsigned depth, bool withSources) {
+    SmallVector<scf::ForOp> loops;
+    kernel.walk([&](scf::ForOp loop) { loops.push_back(loop); });
+    bool changed = false;
+    // Inner loops come first, and leave the loops around them with copies of several stages.
+    for (scf::ForOp loop : loops) {
+      if (!findCopies(loop))
+        continue;
+      if (withSources && !loop.getOps<MmaOp>().empty() && !loop->getParentOfType<PartitionsOp>()) {
+        IndexAnalysis indices(kernel);
+        copyOperandSources(loop, indices);
+      }
+      if (Copies copies = *findCopies(loop); !copies.empty()) {
         Pipeliner(loop, copies, depth).run();
-      if (limit == 0 || planMemory(*trial).bytes <= limit)
-        return getOperation().getBody().takeBody(trial->getBody());
+        changed = true;
+      }
     }
+    return changed;
   }
 };
 

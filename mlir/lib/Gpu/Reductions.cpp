@@ -5,32 +5,12 @@
 #include "mlir/lib/Gpu/SharedAccess.h"
 #include "mlir/lib/Gpu/ThreadLowering.h"
 
-#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
-
 #include <numeric>
 
 namespace mlir::tile {
 namespace {
 
-/// What the lane whose number differs by `distance` holds in `value`.
-Value shuffleAcross(Emitter& b, Value value, unsigned distance) {
-  Type type = value.getType();
-  if (type.isInteger(64)) {
-    Values halves = b.unpack(b.bitcast(value, VectorType::get(2, b.getI32Type())));
-    for (Value& half : halves)
-      half = shuffleAcross(b, half, distance);
-    return b.bitcast(b.pack(halves), type);
-  }
-  Type bits = b.getIntegerType(type.getIntOrFloatBitWidth());
-  Value word = b.resize(b.bitcast(value, bits), b.getI32Type());
-  Value allLanes = b.i32(-1);
-  Value offset = b.i32(distance);
-  word = NVVM::ShflOp::create(b, word.getType(), allLanes, word, offset, b.i32(kWarpSize - 1),
-                              NVVM::ShflKind::bfly, UnitAttr());
-  return b.bitcast(b.resize(word, bits), type);
-}
-
-Values shuffleAcross(Emitter& b, const Values& values, unsigned distance) {
+Values shuffleEach(Emitter& b, const Values& values, unsigned distance) {
   return llvm::map_to_vector<4>(values, [&](Value v) { return shuffleAcross(b, v, distance); });
 }
 
@@ -97,7 +77,7 @@ void ThreadLowering::defineBySlot(ValueRange results, ArrayRef<Values> elements)
 
 /// Both lanes must get the same bits, since a result may go on to decide a branch.
 Values ThreadLowering::combineAcrossLanes(Region& combiner, const Values& own, unsigned distance) {
-  Values other = shuffleAcross(b, own, distance);
+  Values other = shuffleEach(b, own, distance);
   Block& body = combiner.front();
   Operation& first = body.front();
   bool isSymmetric = first.hasTrait<OpTrait::IsCommutative>() &&
@@ -178,7 +158,13 @@ void ThreadLowering::lowerScan(ScanOp op) {
   Value source = op.getSources().front();
   LinearLayout layout = layoutFor(source);
   Bases threads = layout.threads();
-  SmallVector<Values> prefixes = elementsBySlot(op.getSources());
+  // In reverse, the slots of each bit change places, and so do its threads' roles.
+  unsigned flipped = op.getReverse() ? layout.slotOf(axisMask(shapeOf(source), op.getAxis())) : 0;
+  auto mirror = [&](ArrayRef<Values> elements) {
+    return llvm::map_to_vector(llvm::seq(layout.numSlots()),
+                               [&](unsigned slot) { return elements[slot ^ flipped]; });
+  };
+  SmallVector<Values> prefixes = mirror(elementsBySlot(op.getSources()));
   SmallVector<Values> totals = prefixes;
   Scratch scratch(*this, op);
   unsigned usedCells = 0;
@@ -203,7 +189,7 @@ void ThreadLowering::lowerScan(ScanOp op) {
     SmallVector<Values> others(totals.size());
     if (distance < kWarpSize) {
       for (unsigned block : blocks)
-        others[block] = shuffleAcross(b, totals[block], distance);
+        others[block] = shuffleEach(b, totals[block], distance);
     } else {
       Bases cells = layout.slice(~joined).threads();
       auto cellOf = [&](unsigned block) {
@@ -220,7 +206,7 @@ void ThreadLowering::lowerScan(ScanOp op) {
         others[block] = scratch.read(partner, cellOf(block));
       usedCells += tileType(source).getNumElements() >> llvm::popcount(joined);
     }
-    Value isLower = isFirstThread(distance);
+    Value isLower = op.getReverse() ? b.isZero(isFirstThread(distance)) : isFirstThread(distance);
     for (auto [slot, prefix] : llvm::enumerate(prefixes))
       prefix = selectEach(b, isLower, prefix, combine(combiner, others[blockOf(slot)], prefix));
     for (unsigned block : blocks) {
@@ -230,7 +216,7 @@ void ThreadLowering::lowerScan(ScanOp op) {
     }
     joined |= bit;
   }
-  defineBySlot(op.getResults(), prefixes);
+  defineBySlot(op.getResults(), mirror(prefixes));
 }
 
 } // namespace mlir::tile

@@ -81,20 +81,36 @@ LinearLayout panelLayout(RankedTensorType matrix, unsigned width) {
   LinearLayout layout{bitsOf(width - 1)};
   layout.slots.append(bitsOf(axisMask(matrix.getShape(), 0)));
   layout.slots.append(bitsOf(axisMask(matrix.getShape(), 1) & -width));
-  constexpr unsigned kPiece = kMaxAccessBytes / 2;
-  for (unsigned piece : bitsOf((width - 1) & -kPiece))
-    layout.slots[llvm::Log2_32(piece / kPiece * kLineBytes / 2)] ^= piece;
+  unsigned bytes = elementBytes(matrix), pieceWidth = kMaxAccessBytes / bytes;
+  for (unsigned piece : bitsOf((width - 1) & -pieceWidth))
+    layout.slots[llvm::Log2_32(piece / pieceWidth * kLineBytes / bytes)] ^= piece;
   return layout;
 }
 
 unsigned panelWidth(SharedType type) {
   RankedTensorType matrix = type.getTile();
-  if (matrix.getRank() != 2 || matrix.getDimSize(0) < 8 || elementBytes(matrix) != 2)
+  unsigned bytes = elementBytes(matrix);
+  if (matrix.getRank() != 2 || matrix.getDimSize(0) < 8 || bytes > 2)
     return 0;
-  for (unsigned width = 16; width <= kMaxPanelWidth && width <= matrix.getDimSize(1); width *= 2)
+  for (unsigned width = 32 / bytes;
+       width * bytes <= kMaxPanelBytes && width <= matrix.getDimSize(1); width *= 2)
     if (type.getLayout().getValue() == panelLayout(matrix, width))
       return width;
   return 0;
+}
+
+RankedTensorType scratchTile(Operation* op) {
+  RankedTensorType source = tileType(op->getOperand(0));
+  if (isa<TakeOp, HistogramOp>(op))
+    return (isa<TakeOp>(op) ? source : tileType(op->getResult(0))).dropEncoding();
+  if (!isa<FlipOp, SortOp>(op))
+    return {};
+  LinearLayout layout = layoutOf(source);
+  unsigned axis = axisMask(source.getShape(), op->getAttrOfType<IntegerAttr>("axis").getInt());
+  if (llvm::none_of(layout.warps, [&](unsigned basis) { return basis & axis; }))
+    return {};
+  return RankedTensorType::get({layout.numSlots() << layout.threads().size()},
+                               source.getElementType());
 }
 
 ScratchCells ScratchCells::of(Operation* op, unsigned axis) {

@@ -6,6 +6,9 @@
 
 namespace mlir::tile {
 
+/// cp.async moves 4, 8 or 16 bytes.
+constexpr unsigned kMinCopyBytes = 4;
+
 struct SharedAccess {
   enum Kind { Vector, Matrix, TransposedMatrix };
 
@@ -29,8 +32,8 @@ unsigned adjacentElements(SharedType type);
 LinearLayout swizzledLayout(RankedTensorType tile, const LinearLayout& writer,
                             ArrayRef<LinearLayout> readers);
 
-/// The most 16-bit elements in a row of a panel.
-constexpr unsigned kMaxPanelWidth = 64;
+/// The most bytes in a row of a panel.
+constexpr unsigned kMaxPanelBytes = 128;
 
 /// The layout that wgmma reads: the matrix is cut into panels `width` columns wide, which follow
 /// one another, and within each the 16-byte pieces of a row are swizzled by the row's number.
@@ -38,6 +41,9 @@ LinearLayout panelLayout(RankedTensorType matrix, unsigned width);
 
 /// The width of a buffer's panels, or 0 if it is not laid out in panels.
 unsigned panelWidth(SharedType type);
+
+/// What the scratch of a rearrangement holds, in row-major order; null if it needs none.
+RankedTensorType scratchTile(Operation* op);
 
 /// The scratch memory of a reduction or scan has one array of cells for each source.
 struct ScratchCells {

@@ -116,22 +116,22 @@ Value SharedReader::word(ArrayRef<unsigned> indices) {
   return b.pack(llvm::map_to_vector(indices, [&](unsigned index) { return element(index); }));
 }
 
-void ThreadLowering::lowerSharedStore(SharedStoreOp op) {
-  LinearLayout layout = layoutFor(op.getValue());
-  Values slots = slotsOf(op.getValue());
-  unsigned length = planFor(op.getBuffer(), layout, /*isRead=*/false).length;
-  SharedAddresses addresses(*this, op.getBuffer(), nullptr, layout.threads());
+void ThreadLowering::storeToShared(Value tile, Value buffer) {
+  LinearLayout layout = layoutFor(tile);
+  Values slots = slotsOf(tile);
+  unsigned length = planFor(buffer, layout, /*isRead=*/false).length;
+  SharedAddresses addresses(*this, buffer, nullptr, layout.threads());
   b.when(isFirstThread(layout.copyMask()), [&] {
     forEachRun(layout, length, [&](unsigned first, ArrayRef<unsigned> run) {
       Value vector =
           b.pack(llvm::map_to_vector(run, [&](unsigned slot) { return b.toStored(slots[slot]); }));
-      b.store(vector, addresses.at(first), length * elementBytes(op.getValue().getType()));
+      b.store(vector, addresses.at(first), length * elementBytes(tile.getType()));
     });
   });
 }
 
 void ThreadLowering::lowerSharedLoad(SharedLoadOp op) {
-  SharedReader reader(*this, op.getBuffer(), nullptr, layoutFor(op));
+  SharedReader reader(*this, op.getBuffer(), op.getStage(), layoutFor(op));
   defineEach(op, [&](unsigned index) { return reader.element(index); });
 }
 

@@ -64,7 +64,8 @@ struct Transfer {
     // Writing a tensor map takes longer than a trip does.
     auto isInvariant = [&](Value value) { return !loop || loop.isDefinedOutsideOfLoop(value); };
     if (readers.empty() || !llvm::all_of(readers, isWarpgroup) ||
-        !panelWidth(copy.getBuffer().getType()) || !llvm::all_of(matrix(), isInvariant) ||
+        elementBytes(copy.getTileType()) != 2 || !panelWidth(copy.getBuffer().getType()) ||
+        !llvm::all_of(matrix(), isInvariant) ||
         indices.accessLength(copy) * elementBytes(copy.getTileType()) != kMaxAccessBytes)
       return false;
     // A program that ended with a tile in hand would never release it.
@@ -99,13 +100,15 @@ public:
       transfers.emplace_back(copy);
     // ptxas will not change the registers of a kernel that makes calls.
     if (llvm::all_of(transfers, [](const Transfer& transfer) { return !transfer.loop; }) ||
-        !collect<PrintOp>(kernel).empty() || !collect<AssertOp>(kernel).empty())
+        !collect<PrintOp>(kernel).empty() ||
+        !llvm::all_of(collect<AssertOp>(kernel), [](AssertOp op) { return op.getPromise(); }))
       return failure();
     IndexAnalysis indices(kernel);
     for (Transfer& transfer : transfers) {
       Values operands = transfer.matrix();
       llvm::append_range(operands, transfer.copy.getIndex());
-      if (!transfer.suitsTma(indices) || failed(slice.add(transfer.copy, operands)))
+      if (!transfer.suitsTma(indices) || isWrittenIn(kernel, transfer.copy.getBase()) ||
+          failed(slice.add(transfer.copy, operands)))
         return failure();
     }
     for (ExitIfOp exit : collect<ExitIfOp>(kernel))

@@ -16,9 +16,6 @@ namespace mlir::tile {
 
 namespace {
 
-/// cp.async moves 4, 8 or 16 bytes.
-constexpr unsigned kMinCopyBytes = 4;
-
 Value allocate(Emitter& b, RankedTensorType tile, const LinearLayout& layout) {
   return AllocOp::create(b, SharedType::get(b.getContext(), 1, tile.dropEncoding(),
                                             LayoutAttr::get(b.getContext(), layout)));
@@ -34,7 +31,7 @@ struct Readers {
   /// Adds a dot, which takes `held` in registers, or else `adjacent` columns at a time.
   void add(DotShape shape, const LinearLayout& held, unsigned adjacent) {
     if (shape.unit == MmaUnit::Warpgroup)
-      panelWidth = std::min(panelWidth ? panelWidth : kMaxPanelWidth, adjacent);
+      panelWidth = std::min(panelWidth ? panelWidth : kMaxPanelBytes / shape.bytes, adjacent);
     else
       layouts.push_back(held);
   }
@@ -115,8 +112,9 @@ private:
     unsigned length = std::min(indices.accessLength(load), layoutOf(load.getType()).runLength());
     bool zeroFill =
         matchPattern(load.getFill(), m_Zero()) || matchPattern(load.getFill(), m_PosZeroFloat());
+    // It may still be reading until the block that holds it ends.
     return zeroFill && length * elementBytes(load.getType()) >= kMinCopyBytes &&
-           onlyFeedsDots(load) && !isWrittenIn(kernel, load.getBase());
+           onlyFeedsDots(load) && !isWrittenIn(load->getParentOp(), load.getBase());
   }
 
   Value stage(Value tile, const Readers& readers) {
@@ -129,6 +127,8 @@ private:
     Value buffer = readers.allocateFor(b, type);
     copies.push_back(AsyncCopyOp::create(b, load.getBase(), load.getIndex(), load.getShape(),
                                          load.getStrides(), buffer, b.i32(0), type));
+    if (load->hasAttr(kRecoveredAttr))
+      copies.back()->setAttr(kRecoveredAttr, b.getUnitAttr());
     AsyncCommitOp::create(b);
     return buffer;
   }
@@ -152,7 +152,7 @@ private:
                                          inRegisters ? dot.getLhs() : buffers.lookup(lhs.tile),
                                          stage, buffers.lookup(rhs.tile), stage,
                                          dot.getAccumulator(), !inRegisters && lhs.transposed,
-                                         rhs.transposed)
+                                         rhs.transposed, /*async=*/false, dot.getFp8Attr())
                                .getResult());
     for (OpOperand* operand : {&dot.getLhsMutable(), &dot.getRhsMutable()}) {
       Value tile = operand->get();
@@ -193,7 +193,7 @@ void stageConversion(ConvertLayoutOp op) {
     return;
   Emitter b(op);
   Value buffer = storeToShared(b, op.getSource(), {{to}});
-  op.replaceAllUsesWith(SharedLoadOp::create(b, op.getType(), buffer).getResult());
+  op.replaceAllUsesWith(SharedLoadOp::create(b, op.getType(), buffer, Value()).getResult());
   op.erase();
 }
 
@@ -205,9 +205,27 @@ void shareOldValues(AtomicOp op) {
   SmallVector<OpOperand*> uses(llvm::make_pointer_range(op->getUses()));
   Emitter b(op->getNextNode());
   b.setLoc(op.getLoc());
-  Value shared = SharedLoadOp::create(b, op.getType(), storeToShared(b, op, {{layout}}));
+  Value shared = SharedLoadOp::create(b, op.getType(), storeToShared(b, op, {{layout}}), Value());
   for (OpOperand* use : uses)
     use->set(shared);
+}
+
+/// The thread that makes an ordered update speaks for all of the program's.
+void orderThreads(AtomicOp op) {
+  Emitter b(op);
+  if (op.getRelease())
+    BarrierOp::create(b);
+  b.setInsertionPointAfter(op);
+  // Sharing the old values takes a barrier anyway.
+  if (op.getAcquire() && (layoutOf(op.getType()).copyMask() == 0 || op->use_empty()))
+    BarrierOp::create(b);
+}
+
+template <class Op>
+void giveScratchTile(Op op) {
+  Emitter b(op);
+  if (RankedTensorType tile = scratchTile(op))
+    op.getScratchMutable().assign(allocate(b, tile, {bitsOf(tile.getNumElements() - 1)}));
 }
 
 template <class Op>
@@ -226,7 +244,12 @@ struct StageShared : impl::StageSharedBase<StageShared> {
     func::FuncOp kernel = getOperation();
     Stager(kernel).stageDots();
     kernel.walk(stageConversion);
+    kernel.walk(orderThreads);
     kernel.walk(shareOldValues);
+    kernel.walk([](Operation* op) {
+      TypeSwitch<Operation*>(op).Case<FlipOp, SortOp, TakeOp, HistogramOp>(
+          [](auto typed) { giveScratchTile(typed); });
+    });
     kernel.walk(giveScratch<ReduceOp>);
     kernel.walk(giveScratch<ScanOp>);
   }

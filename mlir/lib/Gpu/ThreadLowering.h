@@ -20,6 +20,9 @@ void forEachRun(const LinearLayout& layout, unsigned length,
 /// What the first lane holds in an i32. That tells ptxas that a warp's threads agree.
 Value firstLanes(Emitter& b, Value value);
 
+/// What the lane whose number differs by the bits of `distance` holds in `value`.
+Value shuffleAcross(Emitter& b, Value value, unsigned distance);
+
 /// The quotient of two unsigned i64, without the call that ptxas would make. Around a call it keeps
 /// few values in registers.
 Value divideInline(Emitter& b, Value dividend, Value divisor);
@@ -62,6 +65,7 @@ private:
   Value sharedMemory(AllocOp op);
   void lowerElementwise(Operation* op);
   void lowerComparison(arith::CmpIOp op);
+  void lowerConvertFp8(ConvertFp8Op op);
   void lowerPrint(PrintOp op);
   void lowerAssert(AssertOp op);
 
@@ -74,16 +78,29 @@ private:
   CopyAddresses addressesOf(AsyncCopyOp op);
   void enterControlFlow(Operation* op) override;
   void lowerAsyncCopy(AsyncCopyOp op);
+  void lowerAsyncGather(AsyncGatherOp op);
   using IndexedVisitor =
       function_ref<void(Value address, ValueRange predicates, ArrayRef<unsigned> slots)>;
   template <class Op>
   void forEachIndexedRun(Op op, Value active, IndexedVisitor visit);
   void lowerGather(GatherOp op);
   void lowerScatter(ScatterOp op);
+
+  // Atomics.cpp
+  Value update(AtomicOp op, Value address, Value value, Value expected);
   void lowerAtomic(AtomicOp op);
 
+  // Rearrange.cpp
+  class Exchange;
+  void lowerSlice(SliceOp op);
+  void lowerConcat(ConcatOp op);
+  void lowerFlip(FlipOp op);
+  void lowerSort(SortOp op);
+  void lowerTake(TakeOp op);
+  void lowerHistogram(HistogramOp op);
+
   // SharedMemory.cpp
-  void lowerSharedStore(SharedStoreOp op);
+  void storeToShared(Value tile, Value buffer);
   void lowerSharedLoad(SharedLoadOp op);
 
   // Reductions.cpp

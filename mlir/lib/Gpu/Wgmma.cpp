@@ -12,7 +12,6 @@ namespace mlir::tile {
 namespace {
 
 constexpr unsigned kMaxColumns = 256;
-constexpr unsigned kDepth = 16;
 
 /// The operands of one statement of inline PTX. The first are its results.
 class Operands {
@@ -48,7 +47,8 @@ class Descriptors {
 public:
   /// `groups` are the outer positions that the bits of the warpgroup's number select.
   Descriptors(ThreadLowering& lowering, Value buffer, Value stage, bool depthInner, Bases groups)
-      : type(cast<SharedType>(buffer.getType())), depthInner(depthInner), width(panelWidth(type)) {
+      : type(cast<SharedType>(buffer.getType())), depthInner(depthInner), width(panelWidth(type)),
+        piece(kMaxAccessBytes / elementBytes(type.getTile())) {
     Emitter& b = lowering.b;
     Value address = LLVM::PtrToIntOp::create(b, b.getI32Type(), lowering.scalar(buffer));
     start = b.shiftRight(b.bitAnd(address, 0x3ffff), 4);
@@ -67,9 +67,9 @@ public:
     if (operand.empty())
       operand = operands.add(start, "r");
     // All in units of 16 bytes: from one panel to the next, and from 8 rows to the next 8.
-    int64_t leading = depthInner ? 1 : type.getTile().getDimSize(0) * width / 8;
-    int64_t stride = width;
-    int64_t swizzle = 1 + llvm::Log2_32(kMaxPanelWidth / width);
+    int64_t leading = depthInner ? 1 : type.getTile().getDimSize(0) * width / piece;
+    int64_t stride = 8 * width / piece;
+    int64_t swizzle = 1 + llvm::Log2_32(kMaxPanelBytes / kMaxAccessBytes * piece / width);
     return llvm::formatv("add.u32 low, {0}, {1};\nmov.b64 {2}, {{low, {3}};\n", operand,
                          leading % 0x4000 << 16 | offset(outer, k), name, swizzle << 30 | stride);
   }
@@ -79,12 +79,13 @@ private:
   unsigned offset(unsigned outer, unsigned k) const {
     auto [row, column] = depthInner ? std::pair(outer, k) : std::pair(k, outer);
     unsigned rows = type.getTile().getDimSize(0);
-    return ((column / width * rows + row) * width + column % width) / 8;
+    return ((column / width * rows + row) * width + column % width) / piece;
   }
 
   SharedType type;
   bool depthInner;
   unsigned width;
+  unsigned piece; ///< The elements in 16 bytes.
   Value start;
   std::string operand;
 };
@@ -119,17 +120,26 @@ void ThreadLowering::startWarpgroupProduct(MmaOp op) {
     Values slots = slotsOf(op.getLhs());
     SmallVector<std::string> words;
     for (unsigned word = 0; word < 4; ++word) {
-      unsigned index = (row + word % 2 * 8) * shape.k + k + word / 2 * 8;
-      Value pair = b.pack({slots[held.slotOf(index)], slots[held.slotOf(index + 1)]});
-      words.push_back(operands.add(b.bitcast(pair, b.getI32Type()), "r"));
+      unsigned index = (row + word % 2 * 8) * shape.k + k + word / 2 * shape.depth() / 2;
+      Value run = b.pack(llvm::map_to_vector(llvm::seq(index, index + shape.runAlongDepth()),
+                                             [&](unsigned at) { return slots[held.slotOf(at)]; }));
+      words.push_back(operands.add(b.bitcast(run, b.getI32Type()), "r"));
     }
     return "{" + llvm::join(words, ", ") + "}";
   };
 
   StringRef type = op.getRhs().getType().getTile().getElementType().isF16() ? "f16" : "bf16";
+  // The last switches say which operands are transposed. Bytes never are.
+  std::string switches = llvm::formatv("{0}, {1}",
+                                       !lhs                    ? ""
+                                       : op.getLhsTransposed() ? ", 1"
+                                                               : ", 0",
+                                       int{!op.getRhsTransposed()});
+  if (op.getFp8())
+    std::tie(type, switches) = std::pair(stringifyFp8(*op.getFp8()), "");
   unsigned columns = std::min(shape.warpgroupColumns(layout), kMaxColumns);
   std::string text = "{\n.reg .b32 low;\n.reg .b64 left, right;\nwgmma.fence.sync.aligned;\n";
-  for (unsigned k = 0; k < shape.k; k += kDepth) {
+  for (unsigned k = 0; k < shape.k; k += shape.depth()) {
     // A thread holds two rows of each pair of columns, so an instruction fills adjacent slots.
     for (unsigned slot = 0; slot < layout.numSlots(); slot += columns / 2) {
       unsigned row = layout.indexAt(slot) / shape.n;
@@ -138,15 +148,11 @@ void ThreadLowering::startWarpgroupProduct(MmaOp op) {
       text += rhs.set("right", operands, layout.indexAt(slot) % shape.n, k);
       std::string sums =
           llvm::join(llvm::map_range(llvm::seq(slot, slot + columns / 2), Operands::name), ", ");
-      // The last switches: add to the sums, negate neither operand, and which are transposed.
-      text +=
-          llvm::formatv("wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {2}, {3}, {4}, "
-                        "{5}, 1, 1, {6}{7};\n",
-                        columns, type, "{" + sums + "}", left, "right", int{accumulates || k > 0},
-                        !lhs                    ? ""
-                        : op.getLhsTransposed() ? "1, "
-                                                : "0, ",
-                        int{!op.getRhsTransposed()});
+      // After the operands: whether to add to the sums, and that neither operand is negated.
+      text += llvm::formatv(
+          "wgmma.mma_async.sync.aligned.m64n{0}k{1}.f32.{2}.{2} {3}, {4}, right, {5}, 1, 1{6};\n",
+          columns, shape.depth(), type, "{" + sums + "}", left, int{accumulates || k > 0},
+          switches);
     }
   }
   define(op, operands.emit(b, text + "wgmma.commit_group.sync.aligned;\n}"));
@@ -159,7 +165,7 @@ void ThreadLowering::packOperand(Value tile) {
     auto product = dyn_cast<MmaOp>(use.getOwner());
     return product && product.getAsync() && use == product.getLhsMutable();
   };
-  if (!partitions || llvm::none_of(tile.getUses(), isLeft))
+  if (!partitions || elementBytes(tile.getType()) != 2 || llvm::none_of(tile.getUses(), isLeft))
     return;
   Values slots = slotsOf(tile);
   forEachRun(layoutFor(tile), 2, [&](unsigned, ArrayRef<unsigned> run) {

@@ -44,6 +44,12 @@ Value Emitter::resize(Value value, Type element) {
                 : createOrFold<arith::TruncIOp>(type, value);
 }
 
+Value Emitter::resizeUnsigned(Value value, Type element) {
+  if (getElementTypeOrSelf(value).getIntOrFloatBitWidth() >= element.getIntOrFloatBitWidth())
+    return resize(value, element);
+  return createOrFold<arith::ExtUIOp>(withElementType(value.getType(), element), value);
+}
+
 Value Emitter::resizeBoolean(Value value, Type element) {
   return getElementTypeOrSelf(value).isInteger(1) ? resize(value, element) : value;
 }
@@ -94,6 +100,18 @@ Value Emitter::element(Value vector, unsigned position) {
 
 Value Emitter::shuffle(Value a, Value b, ArrayRef<int32_t> picks) {
   return LLVM::ShuffleVectorOp::create(*this, a, b, picks);
+}
+
+Value Emitter::swapLanes(Value vector, unsigned mask) {
+  auto pick = [&](int32_t lane) -> int32_t { return lane ^ mask; };
+  return mask == 0 ? vector
+                   : shuffle(vector, vector,
+                             llvm::map_to_vector(llvm::seq<int32_t>(widthOf(vector)), pick));
+}
+
+Value Emitter::allLanes(Value mask) {
+  Value bits = bitcast(mask, getIntegerType(widthOf(mask)));
+  return compare(arith::CmpIPredicate::eq, bits, like(bits, -1));
 }
 
 Value Emitter::advance(Value pointer, Type element, Value count) {

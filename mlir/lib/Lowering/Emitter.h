@@ -66,6 +66,12 @@ public:
 
   /// Changes the width of each integer or of each float. An i1 becomes 0 or 1.
   Value resize(Value value, Type element);
+  /// The same for integers, which are extended with zeros.
+  Value resizeUnsigned(Value value, Type element);
+  /// The same bits as elements of another type, for a scalar or a tile of the kernel.
+  Value reinterpret(Value value, Type element) {
+    return createOrFold<arith::BitcastOp>(withElementType(value.getType(), element), value);
+  }
   /// The same bits as another type of the same total size.
   Value bitcast(Value value, Type type);
   /// The same bits as elements of another type of the same width.
@@ -87,6 +93,10 @@ public:
   Values unpack(Value whole);
   Value element(Value vector, unsigned position);
   Value shuffle(Value a, Value b, ArrayRef<int32_t> picks);
+  /// Lane i of the result is lane `i ^ mask`.
+  Value swapLanes(Value vector, unsigned mask);
+  /// Whether every lane of a vector of booleans holds.
+  Value allLanes(Value mask);
 
   Type pointerType(unsigned space = 0) { return LLVM::LLVMPointerType::get(getContext(), space); }
   /// Moves a pointer by `count` of `element`. A vector of counts gives a vector of pointers.

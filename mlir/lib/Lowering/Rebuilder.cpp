@@ -29,6 +29,11 @@ ResultRange testBeforeStepping(Emitter& b, scf::ForOp loop) {
 } // namespace
 
 Value Rebuilder::applyElementwise(Operation* op, ValueRange operands) {
+  // Signs cost a division several instructions, even by a power of two.
+  if (isa<arith::DivSIOp>(op) && llvm::all_of(op->getOperands(), isNonNegative))
+    return arith::DivUIOp::create(b, operands[0], operands[1]);
+  if (isa<arith::RemSIOp>(op) && llvm::all_of(op->getOperands(), isNonNegative))
+    return arith::RemUIOp::create(b, operands[0], operands[1]);
   Type element = lowerType(getElementTypeOrSelf(op->getResult(0)));
   OperationState state(op->getLoc(), op->getName(), operands,
                        withElementType(operands.back().getType(), element));
@@ -108,6 +113,10 @@ void Rebuilder::lowerBlock(Block& block) {
           Type element = lowerType(advance.getType().getElementType());
           setScalar(advance,
                     b.advance(scalar(advance.getBase()), element, scalar(advance.getOffset())));
+        })
+        .Case([&](IntToPtrOp pointer) {
+          setScalar(pointer, LLVM::IntToPtrOp::create(b, lowerType(pointer.getType()),
+                                                      scalar(pointer.getAddress())));
         })
         .Default([&](Operation* other) {
           if (isScalar && isa<arith::ConstantOp>(other))
@@ -214,7 +223,10 @@ std::string printFormat(PrintOp op) {
     SmallVector<StringRef> axes(shapeOf(op.getValue()).size(), "%d");
     format += "[" + llvm::join(axes, ", ") + "]";
   }
-  return format + (getElementTypeOrSelf(op.getValue()).isFloat() ? " = %.9g\n" : " = %lld\n");
+  Type element = getElementTypeOrSelf(op.getValue());
+  if (element.isFloat())
+    return format + (element.isF64() ? " = %.17g\n" : " = %.9g\n");
+  return format + (op.getIsUnsigned() ? " = %llu\n" : " = %lld\n");
 }
 
 Value printedValue(Emitter& b, Value element) {

@@ -65,12 +65,13 @@ FailureOr<std::string> emitPtx(ModuleOp module, unsigned arch) {
     return module.emitError("expected a compute capability of at least ")
            << serra::oldest_gpu.capability << ", got " << arch;
   const std::string target(serra::gpu_like(arch).ptx_target());
+  auto has = [&](StringRef name) {
+    return llvm::any_of(module.getOps(), [&](Operation& op) { return op.hasAttr(name); });
+  };
   // Older assemblers take a tensor map's strides in other units.
-  bool hasTensorMaps =
-      llvm::any_of(module.getOps(), [](Operation& op) { return op.hasAttr(kScratchAttr); });
-  FailureOr<std::string> ptx =
-      generateCode(module, {"nvptx64-nvidia-cuda", target, hasTensorMaps ? "+ptx86" : "+ptx80",
-                            kPasses, llvm::CodeGenFileType::AssemblyFile});
+  const char* version = has(kScratchAttr) ? "+ptx86" : has(kFp8Attr) ? "+ptx84" : "+ptx80";
+  FailureOr<std::string> ptx = generateCode(module, {"nvptx64-nvidia-cuda", target, version,
+                                                     kPasses, llvm::CodeGenFileType::AssemblyFile});
   if (failed(ptx))
     return failure();
   return withSafeFileNames(std::move(*ptx));

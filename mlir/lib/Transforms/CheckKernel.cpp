@@ -12,7 +12,8 @@ namespace {
 bool isScalar(Type type) {
   if (auto integer = dyn_cast<IntegerType>(type))
     return integer.isSignless() && llvm::is_contained({1U, 8U, 16U, 32U, 64U}, integer.getWidth());
-  return type.isF16() || type.isBF16() || type.isF32();
+  return type.isF16() || type.isBF16() || type.isF32() || type.isF64() ||
+         (type.isFloat() && isFp8(type));
 }
 
 LogicalResult checkValue(Value value) {
@@ -36,15 +37,21 @@ bool isSupported(Operation* op) {
     return isa<IntegerAttr, FloatAttr, SplatElementsAttr>(constant.getValue());
   if (auto loop = dyn_cast<scf::ForOp>(op))
     return !loop.getUnsignedCmp();
+  // 8-bit floats are only moved, converted and multiplied.
+  if (isElementwise(op) && llvm::any_of(op->getOperandTypes(), isFp8))
+    return isa<arith::ExtFOp, arith::SelectOp, arith::BitcastOp>(op);
+  if (isElementwise(op) && isFp8(op->getResult(0).getType()))
+    return isa<arith::TruncFOp, arith::BitcastOp>(op);
   if (isa<TileDialect>(op->getDialect()))
-    return !isa<AllocOp, ConvertLayoutOp, AsyncCommitOp, AsyncWaitOp, BarrierOp>(op);
+    return !isa<AllocOp, ConvertLayoutOp, ConvertFp8Op, AsyncCommitOp, AsyncWaitOp, BarrierOp>(op);
   if (isa<arith::ArithDialect>(op->getDialect()))
     return isElementwise(op) &&
            !isa<arith::RemFOp, arith::ScalingExtFOp, arith::ScalingTruncFOp>(op);
   return isa<func::FuncOp, func::ReturnOp, scf::IfOp, scf::WhileOp, scf::YieldOp, scf::ConditionOp,
              math::AbsFOp, math::AbsIOp, math::FloorOp, math::CeilOp, math::RoundEvenOp,
              math::SqrtOp, math::RsqrtOp, math::FmaOp, math::CopySignOp, math::ExpOp, math::Exp2Op,
-             math::LogOp, math::Log2Op, math::TanhOp, math::ErfOp, math::SinOp, math::CosOp>(op);
+             math::LogOp, math::Log2Op, math::TanhOp, math::ErfOp, math::SinOp, math::CosOp,
+             math::ExpM1Op, math::Log1pOp, math::PowFOp>(op);
 }
 
 LogicalResult checkKernel(func::FuncOp kernel) {

@@ -1,7 +1,7 @@
 // Transcendental functions of f32 scalars and vectors, as straight-line arithmetic. Each is a
 // range reduction and a truncated series whose first omitted term is near the last place.
 
-#include "mlir/lib/Lowering/Emitter.h"
+#include "mlir/lib/Transforms/Series.h"
 #include "serra/mlir/Passes.h"
 
 #include "llvm/ADT/TypeSwitch.h"
@@ -14,17 +14,14 @@ namespace mlir::tile {
 
 namespace {
 
-using Compare = arith::CmpFPredicate;
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-
-class Expander {
+class Expander : public Series {
 public:
-  Expander(Operation* op, const ExpandMathOptions& options)
-      : b(op), type(op->getResult(0).getType()), gpu(options.gpu),
+  Expander(Emitter& b, Type type, const ExpandMathOptions& options)
+      : Series(b, type), gpu(options.gpu),
         avx512(options.avx512 && type == VectorType::get(16, b.getF32Type())) {}
 
   /// Results too small to be normal are 0.
-  Value exp(Value x) {
+  Value exp(Value x) override {
     if (gpu)
       return exp2(b.mulf(x, real(std::numbers::log2e)));
     x = capped(x, 89);
@@ -46,8 +43,7 @@ public:
     return scaleExp(x, r, shifted, /*lowest=*/-126, /*highest=*/127.99999);
   }
 
-  /// `unit * ln x`, where `perDoubling` is `unit * ln 2`.
-  Value log(Value x, double unit, double perDoubling) {
+  Value log(Value x, double unit, double perDoubling) override {
     Value subnormal = b.compare(Compare::OLT, x, real(0x1p-126));
     Value bits = toBits(b.select(subnormal, b.mulf(x, real(0x1p24)), x));
     // x = m * 2^e with m in [sqrt(1/2), sqrt(2)), and ln m = 2 atanh((m - 1) / (m + 1)).
@@ -58,10 +54,7 @@ public:
                             b.select(subnormal, real(-24), real(0)));
     Value s = b.divf(b.subf(m, real(1)), b.addf(m, real(1)));
     Value series = polynomial(b.mulf(s, s), 5, [&](int k) { return 2 * unit / (2 * k + 1); });
-    Value result = b.multiplyAdd(e, real(perDoubling), b.mulf(s, series));
-    result = b.select(b.compare(Compare::OLT, x, real(kInfinity)), result, x);
-    result = b.select(b.compare(Compare::OLT, x, real(0)), real(std::nan("")), result);
-    return b.select(b.compare(Compare::OEQ, x, real(0)), real(-kInfinity), result);
+    return finishLog(x, b.multiplyAdd(e, real(perDoubling), b.mulf(s, series)));
   }
 
   Value tanh(Value x) {
@@ -102,12 +95,7 @@ public:
     Value isLarge = b.compare(Compare::OGE, math::AbsFOp::create(b, x), real(0x1p25));
     auto [largeQuadrant, largeRest] = reduceLarge(x);
     quadrant = b.add(b.select(isLarge, largeQuadrant, quadrant), quarterTurns);
-    r = b.select(isLarge, largeRest, r);
-    Value square = b.mulf(r, r);
-    Value odd = b.mulf(r, polynomial(square, 5, [](int k) { return alternating(k, 2 * k + 1); }));
-    Value even = polynomial(square, 6, [](int k) { return alternating(k, 2 * k); });
-    Value result = b.select(b.isZero(b.bitAnd(quadrant, 1)), odd, even);
-    return b.bitcast(b.bitXor(toBits(result), b.shiftLeft(b.bitAnd(quadrant, 2), 30)), type);
+    return finishSine(quadrant, b.select(isLarge, largeRest, r), 5);
   }
 
   Value rsqrt(Value x) {
@@ -131,9 +119,6 @@ public:
 private:
   /// Adding this rounds an f32 to an integer, and leaves that in the low bits.
   static constexpr double kRounder = 0x1.8p23;
-
-  /// (-1)^k / n!
-  static double alternating(int k, int n) { return (k % 2 ? -1 : 1) / std::tgamma(n + 1); }
 
   /// The nearest number of quarter turns, and what is left, by Payne and Hanek's method. From 2^25
   /// on, x is an integer times 2^e, and only 64 bits of 2 / pi reach the product modulo 4.
@@ -165,9 +150,6 @@ private:
     return {b.shiftRight(b.add(turns, 1 << 29), 30), rest};
   }
 
-  Value real(double value) { return b.real(type, value); }
-  Value toBits(Value x) { return b.bitcastEach(x, b.getI32Type()); }
-
   /// An AVX-512 instruction in the current rounding mode.
   Value masked(StringRef name, Values operands) {
     constexpr int kCurrentRounding = 4;
@@ -182,17 +164,6 @@ private:
 
   Value intrinsic(StringRef name, ValueRange x) {
     return LLVM::CallIntrinsicOp::create(b, type, b.getStringAttr(name), x).getResult(0);
-  }
-
-  Value polynomial(Value x, int terms, function_ref<double(int)> coefficient) {
-    Value sum = real(coefficient(terms - 1));
-    for (int k = terms - 2; k >= 0; --k)
-      sum = b.multiplyAdd(sum, x, real(coefficient(k)));
-    return sum;
-  }
-
-  Value polynomial(Value x, ArrayRef<double> coefficients) {
-    return polynomial(x, coefficients.size(), [&](int k) { return coefficients[k]; });
   }
 
   /// `e^r * 2^n`, with n in the low bits of `shifted`, if `x` lies between the bounds.
@@ -210,20 +181,28 @@ private:
     return b.select(b.compare(Compare::OLT, x, real(lowest)), real(0), result);
   }
 
-  Emitter b;
-  Type type;
   bool gpu;
   bool avx512; ///< And the value fills a register.
 };
 
 Value expand(Operation* op, const ExpandMathOptions& options) {
-  Expander expander(op, options);
+  Emitter b(op);
   Value x = op->getOperand(0);
+  if (isa<MulHighOp>(op))
+    return arith::MulUIExtendedOp::create(b, x, op->getOperand(1)).getHigh();
+  if (!getElementTypeOrSelf(x).isF32())
+    return getElementTypeOrSelf(x).isF64() ? expandDouble(op) : Value();
+  Expander expander(b, x.getType(), options);
   return TypeSwitch<Operation*, Value>(op)
       .Case([&](math::ExpOp) { return expander.exp(x); })
       .Case([&](math::Exp2Op) { return expander.exp2(x); })
       .Case([&](math::LogOp) { return expander.log(x, 1, std::numbers::ln2); })
       .Case([&](math::Log2Op) { return expander.log(x, std::numbers::log2e, 1); })
+      .Case([&](math::ExpM1Op) { return expander.expm1(x); })
+      .Case([&](math::Log1pOp) { return expander.log1p(x); })
+      .Case([&](math::PowFOp power) {
+        return expander.finishPower(x, power.getRhs(), powerOfSingles(b, x, power.getRhs()));
+      })
       .Case([&](math::TanhOp) { return expander.tanh(x); })
       .Case([&](math::ErfOp) { return expander.erf(x); })
       .Case([&](math::SinOp) { return expander.sin(x, 0); })
@@ -247,8 +226,8 @@ struct ExpandMath : impl::ExpandMathBase<ExpandMath> {
       if (isa<arith::AddFOp, arith::SubFOp, arith::MulFOp>(op))
         op->setAttr(cast<arith::ArithFastMathInterface>(op).getFastMathAttrName(), contract);
       bool isMath = isa_and_present<math::MathDialect>(op->getDialect()) ||
-                    isa<arith::DivFOp, arith::MaxNumFOp, arith::MinNumFOp>(op);
-      if (!isMath || isTile(op->getResult(0)) || !getElementTypeOrSelf(op->getResult(0)).isF32())
+                    isa<arith::DivFOp, arith::MaxNumFOp, arith::MinNumFOp, MulHighOp>(op);
+      if (!isMath || isTile(op->getResult(0)))
         return;
       if (Value expanded = expand(op, {gpu, avx512})) {
         op->getResult(0).replaceAllUsesWith(expanded);

@@ -24,6 +24,11 @@ Value scalarOf(Emitter& b, Value uniform) {
              : uniform.getDefiningOp<SplatOp>().getSource();
 }
 
+Value unshaped(Value tile) {
+  auto reshape = tile.getDefiningOp<ReshapeOp>();
+  return reshape ? reshape.getSource() : tile;
+}
+
 class Mask {
 public:
   Mask(Emitter& b, Value iota) : b(b), iota(iota), size(shapeOf(iota)[0]) {}
@@ -60,13 +65,13 @@ bool narrow(arith::CmpIOp op, const IndexAnalysis& indices) {
   if ((!less && op.getPredicate() != arith::CmpIPredicate::sge) || !isTile(op.getLhs()) ||
       !getElementTypeOrSelf(op.getLhs()).isInteger(64) || !isUniform(op.getRhs()))
     return false;
-  Value positions = op.getLhs(), shift;
+  Value positions = unshaped(op.getLhs()), shift;
   if (auto sum = positions.getDefiningOp<arith::AddIOp>()) {
     bool shiftIsFirst = isUniform(sum.getLhs());
     shift = sum->getOperand(shiftIsFirst ? 0 : 1);
     positions = sum->getOperand(shiftIsFirst ? 1 : 0);
   }
-  auto widened = positions.getDefiningOp<arith::ExtSIOp>();
+  auto widened = unshaped(positions).getDefiningOp<arith::ExtSIOp>();
   if ((shift && !isUniform(shift)) || !widened || !widened.getIn().getDefiningOp<IotaOp>())
     return false;
 
@@ -74,13 +79,13 @@ bool narrow(arith::CmpIOp op, const IndexAnalysis& indices) {
   Mask mask(b, widened.getIn());
   Value start = shift ? scalarOf(b, shift) : b.i64(0), limit = scalarOf(b, op.getRhs());
   Value narrowed;
-  if (isModest(start) || indices.isMultiple(shift, shapeOf(shift)[0])) {
+  if (isModest(start) || indices.isMultiple(shift, shapeOf(widened)[0])) {
     narrowed = mask.compare(op.getPredicate(), mask.count(start, limit));
   } else {
     narrowed = mask.lessWithWrapping(start, limit);
     narrowed = less ? narrowed : b.bitXor(narrowed, b.integer(narrowed.getType(), 1));
   }
-  op.getResult().replaceAllUsesWith(narrowed);
+  op.getResult().replaceAllUsesWith(b.createOrFold<ReshapeOp>(op.getType(), narrowed));
   return true;
 }
 

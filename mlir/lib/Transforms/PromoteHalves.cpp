@@ -47,8 +47,9 @@ struct PromoteHalves : impl::PromoteHalvesBase<PromoteHalves> {
   void runOnOperation() override {
     CpuTarget cpu = dots ? CpuTarget::withFeatures(features) : CpuTarget();
     getOperation().walk([&](Operation* op) {
-      bool computes = isElementwise(op) &&
-                      !isa<arith::SelectOp, arith::BitcastOp, arith::ExtFOp, arith::TruncFOp>(op);
+      bool computes =
+          isElementwise(op) &&
+          !isa<arith::SelectOp, arith::BitcastOp, arith::ExtFOp, arith::TruncFOp, ConvertFp8Op>(op);
       auto dot = dyn_cast<DotOp>(op);
       if (computes || (dots && dot && !cpu.productFor(dot.getRhs().getType())))
         promote(op);

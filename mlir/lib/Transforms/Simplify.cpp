@@ -1,6 +1,7 @@
 // Canonicalization with only the patterns that are known to keep a kernel's results.
 
 #include "mlir/lib/Transforms/NarrowMasks.h"
+#include "mlir/lib/Transforms/RecoverWindows.h"
 #include "serra/mlir/Passes.h"
 
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
@@ -49,6 +50,7 @@ struct Simplify : impl::SimplifyBase<Simplify> {
 
   void runOnOperation() override {
     simplify();
+    recoverWindows(getOperation(), [&] { simplify(); });
     // What is known of a mask's start is known only of the simplified kernel.
     if (narrowMasks(getOperation()))
       simplify();

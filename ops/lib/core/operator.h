@@ -45,6 +45,12 @@ struct Passes {
   const Routine *forward_plan, *backward_plan;
 };
 
+/// Makes the routine of a pass from its name and its parameters.
+using RoutineMaker = std::function<const Routine&(std::string, std::vector<std::string>)>;
+/// Adds a user's operator, of whose definition only the plans are left out.
+const Operator& define_custom(const OperatorDefinition& definition, const RoutineMaker& forward,
+                              const RoutineMaker& backward);
+
 /// For a global of the family's file.
 Passes define_operator(const OperatorDefinition& definition);
 

@@ -13,12 +13,12 @@ constexpr bool is_index(DType dtype) {
 
 /// In the order of Types.
 constexpr auto type_sets = std::to_array<std::pair<std::string_view, bool (*)(DType)>>({
-    {"f32, f16 or bf16", is_floating},
+    {"f32, f16 or bf16", is_operator_float},
     {"i32 or i64", is_index},
     {"f32, f16, bf16, i32 or i64",
-     [](DType dtype) { return is_floating(dtype) || is_index(dtype); }},
+     [](DType dtype) { return is_operator_float(dtype) || is_index(dtype); }},
     {"f32, f16, bf16 or bool",
-     [](DType dtype) { return is_floating(dtype) || dtype == DType::boolean; }},
+     [](DType dtype) { return is_operator_float(dtype) || dtype == DType::boolean; }},
 });
 
 /// (offsets): their last element.

@@ -48,7 +48,7 @@ void plan_lookup(Planner& p) {
   const std::string demand =
       "weights must be flat, contiguous and aligned; floats, or i8 if quantised; got {}";
   p.require(weights.shape.rank == 1 &&
-                (quantized || (is_among(weights.dtype, is_floating) && !int4)),
+                (quantized || (is_among(weights.dtype, is_operator_float) && !int4)),
             demand, {weights});
   p.require(weights.of_rank(1).has_stride(1) && (!quantized || misalignment % 4 == 0), demand,
             {weights}, true);

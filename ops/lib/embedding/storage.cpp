@@ -89,7 +89,7 @@ EmbeddingOptions checked(Device device, const std::vector<TableShape>& shapes,
   check_tables(shapes, options);
   check_location(device, options);
   check_rates(options.learning_rate, options.eps);
-  if (!is_floating(options.output))
+  if (!is_operator_float(options.output))
     refuse("the output must be f32, f16 or bf16, got {}", to_string(options.output));
   if (is_quantized(options.precision) && options.optimizer != TableOptimizer::sgd)
     refuse("{} tables are for inference, so they cannot have the optimizer {}",

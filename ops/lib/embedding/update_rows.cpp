@@ -22,7 +22,7 @@ const Routine& check_arguments =
     define_routine("embedding.check_rows", {"indices", "gradient", "optimizer"}, [](Planner& p) {
       const Array table = p.given_result(0);
       p.require(table.present, "the table is undefined");
-      p.require(table.shape.rank == 2 && is_among(table.dtype, is_floating),
+      p.require(table.shape.rank == 2 && is_among(table.dtype, is_operator_float),
                 "the table must be f32, f16 or bf16 of rank 2, got {}", {table});
       const Array indices = p.input(p["indices"], 1, Types::integers);
       const Array gradient = p.input(p["gradient"].called("the gradient"), 2);

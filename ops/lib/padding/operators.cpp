@@ -14,7 +14,7 @@ using plan::Op;
 /// No one scalar type holds both every i64 and every f32, so a float travels as its bits.
 Expr padding_of(Planner& p, const Expr& dtype) {
   const Expr value = p.number("padding_value"), whole = Expr::of(Op::to_integer, {value});
-  const Expr is_float = is_among(dtype, is_floating);
+  const Expr is_float = is_among(dtype, is_operator_float);
   p.require(is_float || ((to_real(whole) == value || value == Expr::real(-0.0)) &&
                          (dtype == DType::i64 || whole == clamp(whole, INT32_MIN, INT32_MAX))),
             "padding_value is {}, which {} cannot hold", {as_real(value), as_dtype(dtype)});

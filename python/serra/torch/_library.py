@@ -14,7 +14,8 @@ if not hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):
     )
 _core.attach(torch.Tensor, torch.get_num_threads)
 
-DTYPES = {
+# What Serra's own operators and graph ops compute with.
+OPERATOR_DTYPES = {
     "bool": torch.bool,
     "i8": torch.int8,
     "i16": torch.int16,
@@ -23,6 +24,15 @@ DTYPES = {
     "f16": torch.float16,
     "bf16": torch.bfloat16,
     "f32": torch.float32,
+}
+DTYPES = OPERATOR_DTYPES | {
+    "u8": torch.uint8,
+    "u16": torch.uint16,
+    "u32": torch.uint32,
+    "u64": torch.uint64,
+    "f64": torch.float64,
+    "f8e4m3": torch.float8_e4m3fn,
+    "f8e5m2": torch.float8_e5m2,
 }
 DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 

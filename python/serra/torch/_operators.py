@@ -4,7 +4,9 @@ Where `name` has a gradient, autograd records `_name_forward`, which also gives 
 pass needs, and later calls `_name_backward`. Being operators, both can be compiled.
 """
 
+import ctypes
 import functools
+import os
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -95,7 +97,7 @@ class _Operator:
         # The backward pass takes only the shapes of these, so they need not be kept.
         self.unread = [self.names.index(name) for name in differentiable if name not in read]
         # Only then is it an error to change the output in place before the backward pass.
-        self.reads_results = "output" in read
+        self.reads_results = "output" in read or "saved" in read
         self.outputs = len(parsed.returns)
 
         symbolic = re.sub(r"\bint\b", "SymInt", schema)
@@ -245,7 +247,21 @@ class _Operator:
         return self.spread([*ctx.missing, *wanted], [*missing, *gradients])
 
 
-_operators = [_Operator(number, *entry) for number, entry in enumerate(_core.list_operators())]
+_operators: list[_Operator] = []
+
+
+def _define_new() -> None:
+    for entry in _core.list_operators()[len(_operators) :]:
+        _operators.append(_Operator(len(_operators), *entry))
+
+
+_define_new()
+
+
+def load_library(path: str | os.PathLike[str]) -> None:
+    """Loads a shared library whose globals call `register_operator`, and defines its operators."""
+    ctypes.CDLL(os.path.abspath(path))
+    _define_new()
 
 
 def schemas() -> dict[str, str]:

@@ -8,6 +8,7 @@
 
 #include "serra/dsl/tile.h"
 
+#include <array>
 #include <functional>
 #include <string_view>
 
@@ -16,6 +17,11 @@ namespace serra {
 /// This program's position along axis 0, 1 or 2 of the grid, and that axis's length; both i64.
 SERRA_API Tile program_id(int axis, SourceLocation where = SourceLocation::current());
 SERRA_API Tile num_programs(int axis, SourceLocation where = SourceLocation::current());
+
+/// Renumbers position (i, j) of a grid of tiles so that consecutive programs, in row-major order,
+/// go down `group` rows before they move to the next column. They then share more of the L2 cache.
+SERRA_API std::array<Tile, 2> swizzle2d(const Operand& i, const Operand& j, const Operand& rows,
+                                        const Operand& columns, const Operand& group);
 
 /// What `range` gives, to be used once in a range-based `for`.
 class SERRA_API Range {

@@ -59,10 +59,10 @@ SERRA_API Tile& apply_in_place(Binary operation, Tile& a, const Operand& b);
 /// is independent of its source. It exists only inside the kernel body that made it.
 ///
 /// Operands broadcast as in NumPy. Of two dtypes the result has the floating one, or else the
-/// wider; f16 with bf16 gives f32, and arithmetic on bools gives i32. A 16-bit float meets an
-/// integer in f32, and only the result is rounded. Integers wrap around.
-/// Division truncates, `x / 0` is 0 and `x % 0` is x. A shift by the width or more, or by a
-/// negative amount, shifts everything out. `&&` and `||` evaluate both sides. A compound
+/// wider, or else the unsigned; f16 with bf16 gives f32. Arithmetic on bools gives i32, and on
+/// 8-bit floats f32. A 16-bit float meets an integer in f32, and only the result is rounded.
+/// Integers wrap. Division truncates, `x / 0` is 0 and `x % 0` is x. A shift by the width or more,
+/// or by a negative amount, shifts everything out. `&&` and `||` evaluate both sides. A compound
 /// assignment keeps its left side's dtype and shape.
 class SERRA_API Tile : public detail::Variable {
 public:

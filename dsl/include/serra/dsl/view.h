@@ -76,6 +76,11 @@ inline Tile load(const View& view, const Index& index,
 /// Writes the part of a tile, or a scalar, that lies inside the view, cast to the view's dtype.
 SERRA_API void store(const View& view, const Index& index, const Operand& value);
 
+/// The same two with a hint.
+SERRA_API Tile load(const View& view, const Index& index, const Shape& shape, const Operand& fill,
+                    Cache hint, SourceLocation where = SourceLocation::current());
+SERRA_API void store(const View& view, const Index& index, const Operand& value, Cache hint);
+
 /// The rows that one program of a `jagged_grid` takes: a tile's height from `row` of `segment` on.
 struct JaggedTile {
   Segment segment;

@@ -35,9 +35,19 @@ struct DenseList : std::vector<View> {};
 template <class T = void>
 struct OptionalDense : std::optional<View> {};
 
+/// The same for an address alone.
+template <class T = void>
+struct OptionalPtr : std::optional<Pointer> {};
+
 /// From a host number, whose value never causes a compile.
 template <class T>
 struct Scalar : Tile {
+  using Tile::operator=;
+};
+
+/// An i64 for a stride or a width beside a `Ptr`. It is compiled apart when it is 1 and when it is
+/// a multiple of 16, which lets accesses be contiguous and aligned.
+struct Stride : Tile {
   using Tile::operator=;
 };
 
@@ -52,6 +62,7 @@ struct Parameter {
     dense_list,
     /// A dense vector that is read an element at a time, whose alignment causes no compile.
     offsets,
+    stride,
   };
 
   Kind kind;
@@ -61,7 +72,8 @@ struct Parameter {
   friend bool operator==(const Parameter&, const Parameter&) = default;
 };
 
-/// What the body of such a kernel receives. The alternatives are in the order of `Parameter::Kind`.
+/// What the body of such a kernel receives. The alternatives are in the order of `Parameter::Kind`;
+/// offsets come as a View, and a stride as a Tile.
 using TracedArgument = std::variant<Literal, Tile, View, JaggedView, Pointer, std::vector<View>>;
 
 /// One argument of a launch. It refers to the caller's tensors, and must not outlive them.
@@ -111,9 +123,9 @@ namespace detail {
 template <class P>
 struct ParameterTraits {
   static Parameter describe() {
-    static_assert(
-        sizeof(P) == 0,
-        "a kernel's parameters are Dense, Jagged, Ptr, DenseList, OptionalDense, Scalar or Const");
+    static_assert(sizeof(P) == 0, "a kernel's parameters are Dense, Jagged, Ptr, DenseList, "
+                                  "OptionalDense, OptionalPtr, Scalar, "
+                                  "Stride or Const");
     return {};
   }
 };
@@ -172,6 +184,20 @@ struct ParameterTraits<OptionalDense<T>> : ParameterTraits<DenseList<T>> {
       throw ArgumentError("an optional tensor was given a list of " + std::to_string(views.size()));
     return {views.empty() ? std::nullopt : std::optional(views.front())};
   }
+};
+
+template <class T>
+struct ParameterTraits<OptionalPtr<T>> : ParameterTraits<DenseList<T>> {
+  static OptionalPtr<T> make(const TracedArgument& traced) {
+    const OptionalDense<T> view = ParameterTraits<OptionalDense<T>>::make(traced);
+    return {view ? std::optional(view->data()) : std::nullopt};
+  }
+};
+
+template <>
+struct ParameterTraits<Stride> {
+  static Parameter describe() { return {Parameter::Kind::stride, DType::i64}; }
+  static Stride make(const TracedArgument& traced) { return {std::get<Tile>(traced)}; }
 };
 
 template <class>

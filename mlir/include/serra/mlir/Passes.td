@@ -22,7 +22,13 @@ def CheckSize : Pass<"tile-check-size", "::mlir::ModuleOp"> {
 }
 
 def Simplify : Pass<"tile-simplify", KernelOp> {
-  let summary = "Canonicalize with the patterns that keep results, and narrow masks to 32 bits";
+  let summary = "Canonicalize, recover windows from pointers, and narrow masks to 32 bits";
+  let dependentDialects = [TileDialect];
+}
+
+def LowerFp8 : Pass<"tile-lower-fp8", KernelOp> {
+  let summary = "Hold 8-bit floats as i8, and widen those that the target cannot multiply";
+  let options = [Option<"arch", "arch", "unsigned", "0", "The compute capability; 0 for a CPU">];
   let dependentDialects = [TileDialect];
 }
 

@@ -63,8 +63,10 @@ struct Operator {
   const plan::Routine *forward_plan = nullptr, *backward_plan = nullptr;
 };
 
-/// In the order of their names.
+/// Serra's own, in the order of their names.
 SERRA_API std::span<const Operator> operators();
+/// Those that `register_operator` has added, oldest first.
+SERRA_API std::vector<const Operator*> custom_operators();
 /// Throws an ArgumentError that lists the operators if there is none of this name.
 SERRA_API const Operator& find_operator(std::string_view name);
 

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import torch
 
 from serra._core import graph as native
-from serra.torch._library import DTYPE_NAMES
+from serra.torch._library import DTYPE_NAMES, OPERATOR_DTYPES
 
 # An int, a symbol's name, or (operation, left, right).
 Size: TypeAlias = Any
@@ -66,7 +66,7 @@ def evaluate(size: Size, symbols: Mapping[str, int]) -> int:
 
 
 def name_of(dtype: torch.dtype) -> str:
-    if dtype not in DTYPE_NAMES:
+    if dtype not in OPERATOR_DTYPES.values():
         raise Unsupported(f"Serra has no {dtype}")
     return DTYPE_NAMES[dtype]
 

@@ -20,7 +20,8 @@ void forEachValue(Operation* root, function_ref<void(Value)> visit);
 /// Whether each trip of the `scf.for` around `store` writes a different part of one array.
 bool movesPastItself(StoreOp store);
 
-/// The arguments of the kernel that `pointer` may derive from.
+/// The arguments of the kernel, and the results of `tile.int_to_ptr`, that `pointer` may derive
+/// from.
 SetVector<Value> argumentsBehind(Value pointer);
 
 /// The sizes and then the strides that come with a pointer argument; none if it has no view.

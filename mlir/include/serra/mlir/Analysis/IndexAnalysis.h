@@ -23,6 +23,11 @@ public:
   /// Whether each group counts up by one from a multiple of `n`.
   bool isRun(Value tile, unsigned n);
 
+  /// Whether the offsets of each group count up by one, from anywhere. They may do so in most
+  /// groups, as those of `i % n` do.
+  enum class Adjacency : uint8_t { Unlikely, Likely, Certain };
+  Adjacency adjacency(Value offsets, unsigned n);
+
   /// How many elements of each group one aligned access can move.
   unsigned accessLength(WindowOpInterface op);
   unsigned accessLength(Value base, Value offsets);
@@ -32,13 +37,15 @@ private:
   unsigned transfer(Value value) const;
   bool computeConstant(Value tile, unsigned n);
   bool computeRun(Value tile, unsigned n);
+  Adjacency computeAdjacency(Value offsets, unsigned n);
 
   DenseMap<Value, unsigned> zeros;
   DenseMap<std::pair<Value, unsigned>, bool> constants;
   DenseMap<std::pair<Value, unsigned>, bool> runs;
+  DenseMap<std::pair<Value, unsigned>, Adjacency> adjacencies;
 };
 
-/// Whether a 64-bit index cannot be negative.
+/// Whether an index, or each of a tile of them, cannot be negative.
 bool isNonNegative(Value index);
 
 /// Whether a 64-bit index is so far from both ends of its range that no tile's offsets overflow it.

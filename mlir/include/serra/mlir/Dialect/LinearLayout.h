@@ -40,6 +40,9 @@ Bases bitsOf(unsigned mask);
 /// The bits of `value` that `mask` selects, packed together.
 unsigned extractBits(unsigned value, unsigned mask);
 
+/// The inverse: the low bits of `value`, spread over those that `mask` selects.
+unsigned depositBits(unsigned value, unsigned mask);
+
 /// How far a step along `axis` moves the row-major index.
 unsigned axisStride(ArrayRef<int64_t> shape, unsigned axis);
 
@@ -87,6 +90,12 @@ struct LinearLayout {
 
   /// The layout of what remains when only the index bits in `mask` are kept.
   LinearLayout slice(unsigned mask) const;
+
+  /// The layout of a larger tile, whose index has new bits at `mask`. They go to slots.
+  LinearLayout widen(unsigned mask) const;
+
+  /// The nearest layout in which no lane or warp moves an index bit in `mask`.
+  LinearLayout keepInThreads(unsigned mask) const;
 
   LinearLayout transpose(ArrayRef<int64_t> shape, ArrayRef<int64_t> order) const;
 

@@ -36,6 +36,12 @@ constexpr StringLiteral kWarpgroupsAttr = "tile.warpgroups";
 constexpr StringLiteral kLikelyAttr = "tile.likely";
 /// On a window: if true, it lies inside its array; if false, it seldom does.
 constexpr StringLiteral kWholeAttr = "tile.whole";
+/// On a window: it was recovered from pointers, so only the kernel vouches for its extent.
+constexpr StringLiteral kRecoveredAttr = "tile.recovered";
+/// On a load or a store: what it asks of a GPU's caches, as a qualifier of PTX.
+constexpr StringLiteral kCacheAttr = "tile.cache";
+/// On a lowered kernel: its warps multiply 8-bit floats, which takes a later version of PTX.
+constexpr StringLiteral kFp8Attr = "tile.fp8";
 /// On a kernel, after `tile-plan-memory`: the on-chip bytes that one program needs.
 constexpr StringLiteral kMemoryAttr = "tile.memory";
 /// On a lowered kernel whose blocks stay to claim programs: the global bytes that each block needs.
@@ -92,8 +98,19 @@ std::optional<SmallVector<int>> matchAxes(ArrayRef<int64_t> from, ArrayRef<int64
 LinearLayout layoutOf(Type type);
 RankedTensorType withLayout(Type type, const LinearLayout& layout);
 
-/// Whether `op` is an `arith` or `math` operation that works position by position.
+/// Whether `op` works position by position, as those of `arith` and `math` do.
 bool isElementwise(Operation* op);
+
+/// Whether `op` takes elements from other positions along an axis: see TileRearrangeOps.td.
+bool isRearrangement(Operation* op);
+
+/// Whether the elements of a type are 8-bit floats.
+inline bool isFp8(Type type) {
+  return isa<Float8E4M3FNType, Float8E5M2Type>(getElementTypeOrSelf(type));
+}
+
+/// Gives every value under `root` whose elements, or pointees, `convert` changes the new type.
+void retypeElements(Operation* root, function_ref<Type(Type)> convert);
 
 bool supportsAtomic(AtomicKind kind, Type element);
 

@@ -70,11 +70,18 @@ def Tile_AtomicKind : I32EnumAttr<"AtomicKind", "atomic update", [
     I32EnumAttrCase<"Add", 0, "add">, I32EnumAttrCase<"Min", 1, "min">,
     I32EnumAttrCase<"Max", 2, "max">, I32EnumAttrCase<"And", 3, "and">,
     I32EnumAttrCase<"Or", 4, "or">, I32EnumAttrCase<"Xor", 5, "xor">,
-    I32EnumAttrCase<"Exchange", 6, "exch">, I32EnumAttrCase<"CompareExchange", 7, "cas">]> {
+    I32EnumAttrCase<"Exchange", 6, "exch">, I32EnumAttrCase<"CompareExchange", 7, "cas">,
+    I32EnumAttrCase<"UMin", 8, "umin">, I32EnumAttrCase<"UMax", 9, "umax">,
+    I32EnumAttrCase<"Load", 10, "load">]> {
   let cppNamespace = "::mlir::tile";
 }
 
-def Tile_Scalar : AnyTypeOf<[I1, I8, I16, I32, I64, F16, BF16, F32]>;
+def Tile_Fp8 : I32EnumAttr<"Fp8", "the format of 8-bit floats that are held as i8", [
+    I32EnumAttrCase<"E4M3", 0, "e4m3">, I32EnumAttrCase<"E5M2", 1, "e5m2">]> {
+  let cppNamespace = "::mlir::tile";
+}
+
+def Tile_Scalar : AnyTypeOf<[I1, I8, I16, I32, I64, F8E4M3FN, F8E5M2, F16, BF16, F32, F64]>;
 def Tile_Tile : Type<And<[StaticShapeTensorOf<[Tile_Scalar]>.predicate,
                           CPred<"::mlir::tile::hasTileShape($_self)">]>,
                      "tile whose sizes are powers of two", "::mlir::RankedTensorType">;
@@ -85,6 +92,11 @@ def Tile_StartedCopy : Resource<"::mlir::tile::StartedCopy">;
 def Tile_LandedCopy : Resource<"::mlir::tile::LandedCopy">;
 def Tile_Ordering : Resource<"::mlir::tile::Ordering">;
 
-class Tile_Op<string mnemonic, list<Trait> traits = []> : Op<Tile_Dialect, mnemonic, traits>;
+// On a GPU, the memory through which an op's warps exchange elements, across a barrier.
+def Tile_Scratch : Arg<Optional<Tile_SharedType>, "", [MemWriteAt<0>, MemReadAt<1>]>;
+
+class Tile_Op<string mnemonic, list<Trait> traits = []> : Op<Tile_Dialect, mnemonic, traits> {
+  string scratchFormat = " (`scratch` $scratch^ `:` qualified(type($scratch)))? ";
+}
 
 #endif

@@ -24,6 +24,15 @@ def Tile_ConvertLayoutOp : Tile_Op<"convert_layout", [Pure, SameOperandsAndResul
   let hasVerifier = 1;
 }
 
+def Tile_ConvertFp8Op : Tile_Op<"convert_fp8", [Pure, Elementwise]> {
+  let summary = "The GPU's conversion of 8-bit floats, held as i8, to f16 or from f32";
+  let description = [{ Infinities saturate, as finite numbers do. }];
+  let arguments = (ins Tile_Tile:$source, Tile_Fp8:$format);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = "$format $source attr-dict `:` type($source) `->` type($result)";
+  let hasVerifier = 1;
+}
+
 def Tile_SharedStoreOp : Tile_Op<"shared_store"> {
   let summary = "Writes a tile to the first stage of a buffer, one thread for each element";
   let arguments = (ins Tile_Tile:$value, Arg<Tile_SharedType, "", [MemWrite]>:$buffer);
@@ -34,10 +43,12 @@ def Tile_SharedStoreOp : Tile_Op<"shared_store"> {
 }
 
 def Tile_SharedLoadOp : Tile_Op<"shared_load"> {
-  let summary = "Reads a tile from the first stage of a buffer";
-  let arguments = (ins Arg<Tile_SharedType, "", [MemRead]>:$buffer);
+  let summary = "Reads a tile from a stage of a buffer, by default the first";
+  let arguments = (ins Arg<Tile_SharedType, "", [MemRead]>:$buffer, Optional<I32>:$stage);
   let results = (outs Tile_Tile:$result);
-  let assemblyFormat = "$buffer attr-dict `:` qualified(type($buffer)) `->` type($result)";
+  let assemblyFormat = [{
+    $buffer (`[` $stage^ `]`)? attr-dict `:` qualified(type($buffer)) `->` type($result)
+  }];
   let hasVerifier = 1;
 }
 
@@ -50,6 +61,20 @@ def Tile_AsyncCopyOp : Tile_WindowOp<"async_copy", MemRead> {
     `to` $buffer `[` $stage `]` `as` $tileType attr-dict
     `:` qualified(type($base)) `->` qualified(type($buffer))
   }];
+}
+
+def Tile_AsyncGatherOp : Tile_Op<"async_gather", [ShapedLike<"offsets", "mask", "1">]> {
+  let summary = "Starts copying `base[offsets]`, with zeros where the mask fails, to a stage";
+  let description = [{ Each `length` elements are adjacent and aligned, and have one mask. }];
+  let arguments = (ins Arg<Tile_PointerType, "", [MemRead]>:$base, Tile_Tile:$offsets,
+                       Tile_Tile:$mask,
+                       Arg<Tile_SharedType, "", [MemWrite<Tile_StartedCopy>]>:$buffer, I32:$stage,
+                       I32Attr:$length);
+  let assemblyFormat = [{
+    $base `[` $offsets `]` `if` $mask `by` $length `to` $buffer `[` $stage `]` attr-dict
+    `:` qualified(type($base)) `,` type($offsets) `->` qualified(type($buffer))
+  }];
+  let hasVerifier = 1;
 }
 
 def Tile_AsyncCommitOp : Tile_Op<"async_commit", [MemoryEffects<[MemWrite<Tile_StartedCopy>]>]> {
@@ -88,11 +113,12 @@ def Tile_MmaOp : Tile_Op<"mma", [DeclareOpInterfaceMethods<MemoryEffectsOpInterf
   }];
   let arguments = (ins Tile_MmaUnit:$unit, AnyTypeOf<[Tile_Tile, Tile_SharedType]>:$lhs,
                        I32:$lhsStage, Tile_SharedType:$rhs, I32:$rhsStage, Tile_Tile:$accumulator,
-                       UnitAttr:$lhsTransposed, UnitAttr:$rhsTransposed, UnitAttr:$async);
+                       UnitAttr:$lhsTransposed, UnitAttr:$rhsTransposed, UnitAttr:$async,
+                       OptionalAttr<Tile_Fp8>:$fp8);
   let results = (outs Tile_Tile:$result);
   let assemblyFormat = [{
     $unit (`async` $async^)? $lhs `[` $lhsStage `]` (`transposed` $lhsTransposed^)? `,`
-    $rhs `[` $rhsStage `]` (`transposed` $rhsTransposed^)? `,` $accumulator attr-dict
+    $rhs `[` $rhsStage `]` (`transposed` $rhsTransposed^)? `,` $accumulator (`as` $fp8^)? attr-dict
     `:` type($lhs) `,` qualified(type($rhs)) `->` type($result)
   }];
   let hasVerifier = 1;

@@ -86,15 +86,12 @@ def Tile_TransposeOp : Tile_ShapeOp<"transpose"> {
 
 class Tile_CombiningOp<string mnemonic> : Tile_Op<mnemonic,
     [AttrSizedOperandSegments, RecursiveMemoryEffects, RecursivelySpeculatable, SingleBlock]> {
-  let arguments = (ins Variadic<Tile_Tile>:$sources,
-                       Arg<Optional<Tile_SharedType>, "", [MemWriteAt<0>, MemReadAt<1>]>:$scratch,
-                       I32Attr:$axis);
+  let arguments = (ins Variadic<Tile_Tile>:$sources, Tile_Scratch:$scratch, I32Attr:$axis);
   let results = (outs Variadic<Tile_Tile>:$results);
   let regions = (region SizedRegion<1>:$combiner);
   let assemblyFormat = [{
-    $sources `axis` $axis (`scratch` $scratch^ `:` qualified(type($scratch)))? $combiner attr-dict
-    `:` type($sources) `->` type($results)
-  }];
+    $sources `axis` $axis
+  }] # scratchFormat # "$combiner attr-dict `:` type($sources) `->` type($results)";
   let hasRegionVerifier = 1;
 }
 
@@ -109,7 +106,12 @@ def Tile_ReduceOp : Tile_CombiningOp<"reduce"> {
 
 def Tile_ScanOp : Tile_CombiningOp<"scan"> {
   let summary = "The inclusive running fold along an axis";
-  let description = [{ As `tile.reduce`, but the combiner need not be commutative. }];
+  let description = [{
+    As `tile.reduce`, but the combiner need not be commutative. With `reverse` it starts from the
+    last position, and the combiner's left side is the later one.
+  }];
+  let arguments = (ins Variadic<Tile_Tile>:$sources, Tile_Scratch:$scratch, I32Attr:$axis,
+                       UnitAttr:$reverse);
 }
 
 def Tile_YieldOp : Tile_Op<"yield",
@@ -122,17 +124,27 @@ def Tile_YieldOp : Tile_Op<"yield",
 def Tile_DotOp : Tile_Op<"dot", [Pure, AllTypesMatch<["accumulator", "result"]>]> {
   let summary = "`accumulator + lhs · rhs`";
   let description = [{
-    Floats accumulate in f32 and integers in i32, in any order. With `tf32`, f32 operands may be
-    cut to 10 bits of mantissa. Products with the zero fill of a `tile.load` may be left out, even
-    where the other factor is not finite.
+    Floats accumulate in f32, or f64, and integers in i32, in any order. With `tf32`, f32 operands
+    may be cut to 10 bits of mantissa. With `fast`, the sums of 8-bit floats may keep fewer bits.
+    Products with the zero fill of a `tile.load` may be left out, even where the other factor is
+    not finite. After `tile-lower-fp8`, `fp8` says what i8 operands hold.
   }];
-  let arguments = (ins Tile_Tile:$lhs, Tile_Tile:$rhs, Tile_Tile:$accumulator, UnitAttr:$tf32);
+  let arguments = (ins Tile_Tile:$lhs, Tile_Tile:$rhs, Tile_Tile:$accumulator, UnitAttr:$tf32,
+                       UnitAttr:$fast, OptionalAttr<Tile_Fp8>:$fp8);
   let results = (outs Tile_Tile:$result);
   let assemblyFormat = [{
-    $lhs `,` $rhs `,` $accumulator (`tf32` $tf32^)? attr-dict
+    $lhs `,` $rhs `,` $accumulator (`tf32` $tf32^)? (`fast` $fast^)? (`as` $fp8^)? attr-dict
     `:` type($lhs) `,` type($rhs) `->` type($result)
   }];
   let hasVerifier = 1;
+}
+
+def Tile_MulHighOp : Tile_Op<"mul_high",
+    [Pure, Elementwise, AllTypesMatch<["lhs", "rhs", "result"]>]> {
+  let summary = "The high half of the product of two unsigned integers";
+  let arguments = (ins SignlessIntegerLike:$lhs, SignlessIntegerLike:$rhs);
+  let results = (outs SignlessIntegerLike:$result);
+  let assemblyFormat = "$lhs `,` $rhs attr-dict `:` type($result)";
 }
 
 //===--- Global memory ----------------------------------------------------------------------===//
@@ -143,6 +155,13 @@ def Tile_AdvanceOp : Tile_Op<"advance", [Pure, AllTypesMatch<["base", "result"]>
   let results = (outs Tile_PointerType:$result);
   let assemblyFormat = "$base `,` $offset attr-dict `:` qualified(type($result))";
   let hasFolder = 1;
+}
+
+def Tile_IntToPtrOp : Tile_Op<"int_to_ptr", [Pure]> {
+  let summary = "A pointer to an address, which may reach the same memory as any other pointer";
+  let arguments = (ins I64:$address);
+  let results = (outs Tile_PointerType:$result);
+  let assemblyFormat = "$address attr-dict `:` qualified(type($result))";
 }
 
 def Tile_WindowOpInterface : OpInterface<"WindowOpInterface"> {
@@ -215,12 +234,14 @@ def Tile_AtomicOp : Tile_IndexedOp<"atomic", [MemRead, MemWrite],
     [AllTypesMatch<["value", "result"]>]> {
   let summary = "Updates each `base[offsets]` once where the mask holds, and gives its old value";
   let description = [{
-    Ordering is relaxed. Masked positions give 0. `cas` alone takes `expected`, and writes only
-    where the old bits equal it.
+    Masked positions give 0. `cas` alone takes `expected`, and writes only where the old bits equal
+    it. `load` changes nothing. With `release`, all of the program's earlier accesses come before
+    the update, and with `acquire` all of its later ones come after.
   }];
-  let arguments = !con(indexed, (ins Optional<Tile_Tile>:$expected, Tile_AtomicKind:$kind));
+  let arguments = !con(indexed, (ins Optional<Tile_Tile>:$expected, Tile_AtomicKind:$kind,
+                                     UnitAttr:$acquire, UnitAttr:$release));
   let results = (outs Tile_Tile:$result);
-  let assemblyFormat = "$kind " # indexedFormat #
+  let assemblyFormat = "$kind (`acquire` $acquire^)? (`release` $release^)? " # indexedFormat #
       "(`expected` $expected^ `:` type($expected))? attr-dict `:` type($value)";
   let hasVerifier = 1;
 }
@@ -229,16 +250,21 @@ def Tile_AtomicOp : Tile_IndexedOp<"atomic", [MemRead, MemWrite],
 
 def Tile_PrintOp : Tile_Op<"print", [MemoryEffects<[MemWrite]>]> {
   let summary = "Writes one line for each element to standard output";
-  let arguments = (ins StrAttr:$label, Tile_Value:$value);
+  let arguments = (ins StrAttr:$label, Tile_Value:$value, UnitAttr:$isUnsigned);
   let assemblyFormat = "$label `,` $value attr-dict `:` type($value)";
 }
 
 def Tile_AssertOp : Tile_Op<"assert", [MemoryEffects<[MemRead, MemWrite]>]> {
   let summary = "Ends this program and fails the launch unless the condition holds";
-  let arguments = (ins I1:$condition, StrAttr:$message);
+  let description = [{
+    Nothing unsafe follows from a broken `promise`, so accesses may move past its check. A GPU
+    traps, since the call that writes a message would slow its products.
+  }];
+  let arguments = (ins I1:$condition, StrAttr:$message, UnitAttr:$promise);
   let assemblyFormat = "$condition `,` $message attr-dict";
 }
 
+include "serra/mlir/Dialect/TileRearrangeOps.td"
 include "serra/mlir/Dialect/TileMachineOps.td"
 include "serra/mlir/Dialect/TileChannelOps.td"
 
