@@ -73,14 +73,19 @@ void add_compiler_benchmarks(CLI::App& parent, const BenchOptions& outer) {
   CLI::App* launch = add("launch", "Time the host's side of a warm launch", bench_launch);
   CLI::App* counts = add("counts", "Count GPU kernels' work beside Triton's", bench_counts);
   CLI::App* estimate = add("estimate", "Estimate times on an H100 by a model", bench_estimate);
-  for (CLI::App* command : {compile, counts}) {
+  CLI::App* gallery = add("gallery", "Count the gallery's work beside Triton's", bench_gallery);
+  CLI::App* ports = add("ports", "Time pointer-style kernels and atomics on a CPU", bench_ports);
+  for (CLI::App* command : {compile, counts, gallery}) {
     command->add_option("--arch", options.architectures, "sm_80, sm_90a, or to compile, cpu")
         ->delimiter(',');
-    command->add_option("--workload", options.workloads, "short or uniform")->delimiter(',');
     command->add_option("--peers", options.python, "A Python with PyTorch and Triton")
         ->type_name("PYTHON");
   }
-  for (CLI::App* command : {compile, launch})
+  for (CLI::App* command : {compile, counts})
+    command->add_option("--workload", options.workloads, "short or uniform")->delimiter(',');
+  for (CLI::App* command : {gallery, ports})
+    command->add_option("--op", options.operators, "The kernels, by default all")->delimiter(',');
+  for (CLI::App* command : {compile, launch, ports})
     command->add_option("--rounds", options.rounds)->check(at_least_one)->capture_default_str();
   compile->add_option("--direction", options.directions, "forward or backward")->delimiter(',');
   counts->add_option("--op", options.operators, "attention, or one of the four *_bmm")

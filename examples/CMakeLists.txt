@@ -27,4 +27,20 @@ foreach(source IN LISTS lessons)
   endforeach()
 endforeach()
 
+add_executable(gallery gallery/main.cpp)
+serra_configure(gallery ALONE)
+target_link_libraries(gallery PRIVATE serra_gallery)
+foreach(device cpu sim:sm_80 sim:sm_90a)
+  string(REPLACE sim: "" name gallery.${device})
+  add_test(NAME ${name} COMMAND gallery ${device})
+  set_tests_properties(${name} PROPERTIES
+    ENVIRONMENT SERRA_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
+endforeach()
+
+# Lesson 10 is also a library, for `serra.torch.load_library`.
+add_library(10_custom_operator_library MODULE 10_custom_operator.cpp)
+serra_configure(10_custom_operator_library ALONE)
+target_compile_options(10_custom_operator_library PRIVATE -O0)
+target_link_libraries(10_custom_operator_library PRIVATE serra::serra)
+
 serra_add_lit_test(06_pass_pipeline ${CMAKE_CURRENT_SOURCE_DIR})

@@ -28,6 +28,10 @@ ExitStatus bench_compile(const CompilerBenchOptions& options);
 ExitStatus bench_launch(const CompilerBenchOptions& options);
 /// What GPU kernels do in the simulator and hold in their cubins, beside Triton's and FBGEMM's.
 ExitStatus bench_counts(const CompilerBenchOptions& options);
+/// The same for the kernels of examples/gallery.
+ExitStatus bench_gallery(const CompilerBenchOptions& options);
+/// The CPU's time for kernels in Triton's style, beside their view forms and plain loops.
+ExitStatus bench_ports(const CompilerBenchOptions& options);
 /// How long the GPU's workloads would take, by the model of time.
 ExitStatus bench_estimate(const CompilerBenchOptions& options);
 

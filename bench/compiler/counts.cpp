@@ -1,7 +1,6 @@
 // serra bench counts: Serra's kernel and its peers' run in the simulator on the same inputs.
 
 #include "bench/compiler/specimen.h"
-#include "runtime/cuda/function.h"
 #include "serra/runtime/profile.h"
 #include "support/fail.h"
 #include "tools/serra/table.h"
@@ -74,16 +73,7 @@ Tensor launch_peer(const Specimen& specimen, const Json& kernel) {
       words.push_back(
           address(argument == "out" ? out : specimen.trial.input(argument.get<std::string>())));
   }
-  // Triton's kernels end in two pointers to scratch that these do not use.
-  words.resize(words.size() + 2 + cuda::grid_parameter_count);
-  std::vector<void*> parameters;
-  parameters.reserve(words.size());
-  for (std::uint64_t& word : words)
-    parameters.push_back(&word);
-  const cuda::Function function(stream.device(), kernel.at("ptx"), kernel.at("entry"),
-                                kernel.at("threads"), kernel.at("shared_bytes"));
-  function.launch(stream, kernel.at("grid"), parameters);
-  stream.synchronize();
+  launch_triton(stream, kernel.at("entry"), kernel, kernel.at("threads"), kernel.at("grid"), words);
   return out;
 }
 

@@ -1,5 +1,6 @@
 #include "bench/compiler/specimen.h"
 
+#include "runtime/cuda/function.h"
 #include "support/fail.h"
 #include "support/gpus.h"
 
@@ -59,6 +60,20 @@ Json Specimen::describe() const {
 std::string Specimen::title() const {
   return fmt::format("{} {}, {}, {}, width {}", job.benchmark->name, to_string(job.direction),
                      target_of(stream.device()), to_string(job.dtype), job.workload.width);
+}
+
+void launch_triton(const Stream& stream, const std::string& entry, const Json& kernel, int threads,
+                   jit::GridSize grid, std::vector<u64> words) {
+  // Triton's kernels end in two pointers to scratch that these do not use.
+  words.resize(words.size() + 2 + cuda::grid_parameter_count);
+  std::vector<void*> parameters;
+  parameters.reserve(words.size());
+  for (u64& word : words)
+    parameters.push_back(&word);
+  const cuda::Function function(stream.device(), kernel.at("ptx"), entry, threads,
+                                kernel.at("shared_bytes"));
+  function.launch(stream, grid, parameters);
+  stream.synchronize();
 }
 
 std::vector<Device> simulated_gpus(const CompilerBenchOptions& options) {

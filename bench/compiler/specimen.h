@@ -30,6 +30,10 @@ public:
   std::vector<i64> tiles;
 };
 
+/// Runs the "ptx" of `kernel`, with its "shared_bytes", and waits for it.
+void launch_triton(const Stream& stream, const std::string& entry, const Json& kernel, int threads,
+                   jit::GridSize grid, std::vector<u64> words);
+
 /// The simulated GPUs that were chosen.
 std::vector<Device> simulated_gpus(const CompilerBenchOptions& options);
 

@@ -19,6 +19,9 @@ Call = Callable[[], Any]
 
 DTYPES = {
     "I8": torch.int8,
+    "U8": torch.uint8,
+    "I32": torch.int32,
+    "U64": torch.uint64,
     "F32": torch.float32,
     "F16": torch.float16,
     "BF16": torch.bfloat16,

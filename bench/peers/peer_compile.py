@@ -22,7 +22,10 @@ POINTERS = {
     torch.float32: "*fp32",
     torch.float16: "*fp16",
     torch.bfloat16: "*bf16",
+    torch.uint8: "*u8",
+    torch.int32: "*i32",
     torch.int64: "*i64",
+    torch.uint64: "*u64",
 }
 TOOLS = Path(triton.__file__).parent / "backends/nvidia/bin"
 WARP = 32

@@ -139,6 +139,28 @@ class Server:
             reply |= peer_compile.main_loop(cubin, case.benchmark, tiles, warps)
         return reply
 
+    def compile_twin(
+        self, name: str, path: str, given: list[Any], capability: int, **options: int
+    ) -> dict[str, Any]:
+        """`path` has Serra's cubin, and a tensor of the right dtype for each name in `given`."""
+        import peer_compile
+        import peer_gallery
+        from peer_paths import usual_path
+
+        tensors, kernel = read_safetensors(Path(path))[0], getattr(peer_gallery, name)
+        values = dict(
+            zip(kernel.arg_names, (tensors.get(each, each) for each in given), strict=True)
+        )
+        launch = peer_compile.Launch.of(kernel, values | options, (1,))
+        made = launch.compile(capability)[0]
+        cubins = {"Triton": made.asm["cubin"], "Serra": tensors["cubin"].numpy().tobytes()}
+        reply = {
+            key: peer_compile.resources(each) | usual_path(each) for key, each in cubins.items()
+        }
+        passed = [kind != "constexpr" for kind in launch.source.signature.values()]
+        launching = {"ptx": made.asm["ptx"], "shared_bytes": made.metadata.shared, "passed": passed}
+        return reply | launching
+
     def recompile(self) -> float:
         return self.compile_again()
 

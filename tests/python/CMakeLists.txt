@@ -37,4 +37,5 @@ set_property(TEST python.oldest APPEND PROPERTY FIXTURES_REQUIRED oldest_torch)
 set_property(TEST python.oldest APPEND PROPERTY
   ENVIRONMENT PYTHONPATH=${PROJECT_SOURCE_DIR}/.deps/oldest-torch/packages)
 
+add_subdirectory(language)
 add_subdirectory(onnx_import)
