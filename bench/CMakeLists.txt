@@ -7,7 +7,7 @@ target_link_libraries(serra_bench
   PUBLIC serra_command PRIVATE serra_gallery serra_cuda_headers CLI11::CLI11 Threads::Threads)
 
 # These describe and print, and would take far longer to optimise than they ever run.
-set_source_files_properties(chart.cpp command.cpp measurement.cpp peers.cpp report.cpp summary.cpp
+set_source_files_properties(chart.cpp command.cpp dlrm.cpp measurement.cpp peers.cpp report.cpp summary.cpp
   compiler/compile.cpp compiler/counts.cpp compiler/estimate.cpp compiler/gallery.cpp
   compiler/ports.cpp compiler/specimen.cpp
   embedding/bench.cpp embedding/command.cpp

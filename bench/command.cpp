@@ -2,6 +2,7 @@
 
 #include "bench/bench.h"
 #include "bench/compiler/commands.h"
+#include "bench/dlrm.h"
 #include "bench/embedding/benchmarks.h"
 #include "bench/sentences/bench.h"
 #include "tools/serra/options.h"
@@ -130,6 +131,7 @@ void add_bench_commands(CLI::App& app) {
   add_compiler_benchmarks(command, options);
   add_embedding_benchmarks(command);
   add_sentence_benchmark(command);
+  add_dlrm_benchmark(command);
 }
 
 } // namespace serra::cli

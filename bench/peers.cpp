@@ -25,11 +25,11 @@ public:
   using Error::Error;
 };
 
+} // namespace
+
 fs::path script_path(const char* file) {
   return fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "share/serra" / file;
 }
-
-} // namespace
 
 PeerProcess::~PeerProcess() {
   // The script ends when its connection does.

@@ -28,6 +28,9 @@ struct PeerProcess {
   std::string received;
 };
 
+/// Where a script of bench/peers is installed.
+std::filesystem::path script_path(const char* file);
+
 class Peers {
 public:
   /// The remark on a form that ended the script's process. The others go on in a new one.

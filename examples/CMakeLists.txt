@@ -37,6 +37,14 @@ foreach(device cpu sim:sm_80 sim:sm_90a)
     ENVIRONMENT SERRA_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
 endforeach()
 
+foreach(program export serve)
+  add_executable(hstu_${program} hstu/${program}.cpp)
+  serra_configure(hstu_${program} ALONE)
+  target_compile_options(hstu_${program} PRIVATE -O0)
+endforeach()
+target_link_libraries(hstu_export PRIVATE serra::serra)
+target_link_libraries(hstu_serve PRIVATE serra::runtime)
+
 # Lesson 10 is also a library, for `serra.torch.load_library`.
 add_library(10_custom_operator_library MODULE 10_custom_operator.cpp)
 serra_configure(10_custom_operator_library ALONE)

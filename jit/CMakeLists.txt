@@ -3,10 +3,24 @@ file(GLOB sources CONFIGURE_DEPENDS
   lib/*.cpp lib/export/*.cpp lib/plan/*.cpp lib/autotune/exported_choices.cpp lib/cache/hash.cpp)
 
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS lib/export/format1_plans.json)
-file(READ lib/export/format1_plans.json plans)
-file(CONFIGURE OUTPUT format1_plans.cpp @ONLY CONTENT [=[#include <string_view>
-namespace serra::jit { extern const std::string_view format1_plans = R"json(@plans@)json"; }
+# As text, they would be a tenth of the runtime library.
+set(packed ${CMAKE_CURRENT_BINARY_DIR}/format1_plans.gz)
+file(ARCHIVE_CREATE OUTPUT ${packed} FORMAT raw COMPRESSION GZip
+  PATHS ${CMAKE_CURRENT_SOURCE_DIR}/lib/export/format1_plans.json)
+file(SIZE ${CMAKE_CURRENT_SOURCE_DIR}/lib/export/format1_plans.json text_size)
+file(READ ${packed} plans HEX)
+# The header's time would make each build differ.
+string(SUBSTRING ${plans} 16 -1 plans)
+string(REGEX REPLACE ".." "0x\\0," plans 1f8b080000000000${plans})
+file(CONFIGURE OUTPUT format1_plans.cpp @ONLY CONTENT [=[#include <span>
+namespace serra::jit {
+const unsigned char bytes[] = {@plans@};
+extern const std::span<const unsigned char> format1_plans = bytes;
+extern const std::size_t format1_text_size = @text_size@;
+}
 ]=])
+# Static, so that a program with the runtime alone needs no more libraries.
+find_library(SERRA_ZLIB libz.a REQUIRED)
 
 set(code)
 foreach(folder support mlir dsl jit ops)
@@ -25,7 +39,8 @@ add_dependencies(serra_launch serra_source_digest)
 serra_build_small(lib/export/archive.cpp lib/export/format1.cpp lib/export/reader.cpp
   lib/plan/builder.cpp lib/plan/stored.cpp)
 target_include_directories(serra_launch SYSTEM PRIVATE ${SERRA_XXHASH_INCLUDE_DIR})
-target_link_libraries(serra_launch PUBLIC serra_dsl serra_runtime nlohmann_json::nlohmann_json)
+target_link_libraries(serra_launch PUBLIC serra_dsl serra_runtime nlohmann_json::nlohmann_json
+  PRIVATE ${SERRA_ZLIB})
 
 serra_add_component(tuner_alone IN serra-runtime SOURCES lib/autotune/autotuner.cpp)
 target_compile_definitions(serra_tuner_alone PRIVATE SERRA_HAS_COMPILER=false)

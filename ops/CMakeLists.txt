@@ -15,8 +15,8 @@ target_compile_options(serra_ops PRIVATE ${SERRA_QUICK_BUILD})
 file(GLOB builders CONFIGURE_DEPENDS lib/*/operators.cpp lib/attention/*.cpp)
 list(REMOVE_ITEM builders ${kernels})
 serra_build_small(${builders} lib/core/custom.cpp lib/core/planner.cpp lib/core/schema.cpp
-  lib/embedding/checkpoint.cpp
-  lib/embedding/plans.cpp)
+  lib/core/sort.cpp lib/padding/moves.cpp lib/embedding/checkpoint.cpp lib/embedding/plans.cpp
+  lib/embedding/flat_tables.cpp lib/embedding/storage.cpp lib/embedding/tables.cpp)
 # These hold loops over every offset or index.
 set_source_files_properties(lib/embedding/bounds_plans.cpp lib/schedule/operators.cpp PROPERTIES
   COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O2>)

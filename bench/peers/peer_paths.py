@@ -61,8 +61,8 @@ def leanest_path(code: list[Instruction], work: list[int], span: range) -> tuple
 def usual_path(cubin: bytes) -> dict[str, Any]:
     """A warp's instructions for some work.
 
-    With tensor cores, that is the leanest loop that has them, and its multiply-adds. Otherwise it is
-    the whole kernel, and the bytes that a thread moves.
+    With tensor cores, that is the leanest loop that has them, and its multiply-adds. Otherwise it
+    is the whole kernel, and the bytes that a thread moves.
     """
     code = disassemble(cubin)
     work = [multiply_adds(each.text) for each in code]

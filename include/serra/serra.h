@@ -17,6 +17,7 @@
 #include "serra/ops/custom.h"
 #include "serra/ops/elementwise.h"
 #include "serra/ops/embedding.h"
+#include "serra/ops/flat_tables.h"
 #include "serra/ops/matmul.h"
 #include "serra/ops/normalization.h"
 #include "serra/ops/padding.h"

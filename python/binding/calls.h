@@ -89,6 +89,12 @@ T from_python(PyObject* object) {
   return value;
 }
 
+/// An entry of a mapping.
+template <class T>
+T field(PyObject* options, const char* name) {
+  return from_python<T>(own(PyMapping_GetItemString(options, name)).get());
+}
+
 // To Python.
 
 inline Object to_python(PyObject* borrowed) {

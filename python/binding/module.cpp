@@ -1,5 +1,6 @@
 // The module serra._core, whose signatures are in _core.pyi.
 
+#include "python/binding/flat_tables.h"
 #include "python/binding/framework.h"
 #include "python/binding/graphs.h"
 #include "python/binding/operators.h"
@@ -38,6 +39,11 @@ PyMethodDef functions[] = {
     bind<tables_state>("tables_state"),
     bind<tables_restore>("tables_restore"),
     bind<update_table>("update_table"),
+    bind<make_flat>("make_flat"),
+    bind<flat_check_bounds>("flat_check_bounds"),
+    bind<flat_forward>("flat_forward"),
+    bind<flat_backward>("flat_backward"),
+    bind<flat_gradients>("flat_gradients"),
     {},
 };
 

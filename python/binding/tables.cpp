@@ -1,7 +1,6 @@
 #include "python/binding/tables.h"
 
 #include "python/binding/framework.h"
-#include "serra/ops/embedding.h"
 
 namespace serra::python {
 namespace {
@@ -17,11 +16,6 @@ void run(PyObject* capsule, const auto& work) {
   EmbeddingTables& tables = unwrap(capsule);
   const Stream stream = current_stream(tables.device());
   without_gil([&] { work(tables, stream); });
-}
-
-template <class T>
-T field(PyObject* options, const char* name) {
-  return from_python<T>(own(PyMapping_GetItemString(options, name)).get());
 }
 
 EmbeddingOptions options_of(PyObject* options) {
@@ -119,15 +113,18 @@ void tables_restore(PyObject* tables, const NamedTensors& state) {
   });
 }
 
+RowUpdate row_update_of(PyObject* settings) {
+  return {.optimizer = parse_table_optimizer(field<std::string>(settings, "optimizer")),
+          .learning_rate = field<double>(settings, "learning_rate"),
+          .eps = field<double>(settings, "eps"),
+          .stochastic_rounding = field<bool>(settings, "stochastic_rounding"),
+          .seed = field<i64>(settings, "seed"),
+          .step = field<i64>(settings, "step")};
+}
+
 void update_table(const Tensor& table, const Tensor& state, const Tensor& indices,
                   const Tensor& gradient, PyObject* settings) {
-  const RowUpdate update{.optimizer =
-                             parse_table_optimizer(field<std::string>(settings, "optimizer")),
-                         .learning_rate = field<double>(settings, "learning_rate"),
-                         .eps = field<double>(settings, "eps"),
-                         .stochastic_rounding = field<bool>(settings, "stochastic_rounding"),
-                         .seed = field<i64>(settings, "seed"),
-                         .step = field<i64>(settings, "step")};
+  const RowUpdate update = row_update_of(settings);
   const Stream stream = current_stream(table.device());
   without_gil([&] { update_rows(stream, table, state, indices, gradient, update); });
 }

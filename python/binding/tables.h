@@ -2,6 +2,7 @@
 #pragma once
 
 #include "python/binding/calls.h"
+#include "serra/ops/embedding.h"
 
 namespace serra::python {
 
@@ -32,5 +33,7 @@ void tables_restore(PyObject* tables, const NamedTensors& state);
 /// `update_rows`, with a dict of the fields of RowUpdate.
 void update_table(const Tensor& table, const Tensor& state, const Tensor& indices,
                   const Tensor& gradient, PyObject* settings);
+/// From a mapping with the names of its plain numbers and choices.
+RowUpdate row_update_of(PyObject* settings);
 
 } // namespace serra::python

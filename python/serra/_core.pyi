@@ -51,6 +51,30 @@ def update_table(
     settings: dict[str, Any],
     /,
 ) -> None: ...
+def make_flat(
+    beside: _Tensor, features: _Values, pooling: str, precision: str, bounds: str, /
+) -> object: ...
+def flat_check_bounds(tables: object, bags: _Values, count: _Tensor, /) -> None: ...
+def flat_forward(tables: object, weights: _Tensor, bags: _Values, out: _Tensor, /) -> None: ...
+def flat_backward(
+    tables: object,
+    weights: _Tensor,
+    states: _Tensors,
+    bags: _Values,
+    gradient: _Tensor,
+    weights_gradient: _Tensor | None,
+    settings: dict[str, Any],
+    /,
+) -> None: ...
+def flat_gradients(
+    tables: object,
+    weights: _Tensor,
+    bags: _Values,
+    gradient: _Tensor,
+    weights_gradient: _Tensor | None,
+    out: _Tensor | None,
+    /,
+) -> None: ...
 
 class _Graph:
     """The graph builder. A size is an int, a dimension's name, or (operation, left, right)."""

@@ -202,7 +202,7 @@ TEST_CASE("every operator of the registry is an op, with symbolic shapes", "[ker
                                                    {"k_weights", dense},
                                                    {"v_weights", rows},
                                                    {"attn_bias", floats({b, 5, 3})}};
-  const Value pages = floats({7, 16, 1, 8});
+  const Value pages = floats({7, 16, 1, 8}), ends = g.input("ends", DType::i64, {2});
   // Offsets, lengths and scalars are filled in by name.
   std::map<std::string, Use> uses{
       {"matmul", {{{"a", rows}, {"b", floats({8, b})}}, {s, b}}},
@@ -232,6 +232,22 @@ TEST_CASE("every operator of the registry is an op, with symbolic shapes", "[ker
          {"block_table", g.input("table", DType::i32, {b, q})}},
         {s, 2, 8}}},
       {"jagged_index_select", {{{"values", heads}}, {q, 2, 8}}},
+      {"permute_sparse_data", {{{"values", line}, {"batch_size", i64(1)}}, {q}}},
+      {"select_rows", {{{"x", heads}}, {b + 1, 2, 8}}},
+      {"select_columns", {{{"x", rows}}, {s, 5}}},
+      {"segment_sum_csr", {{{"values", line}}, {b}}},
+      {"asynchronous_inclusive_cumsum", {{}, {b + 1}}},
+      {"asynchronous_exclusive_cumsum", {{}, {b + 1}}},
+      {"offsets_range", {{}, {5}}},
+      {"invert_permute", {{}, {b + 1}}},
+      {"expand_into_jagged_permute", {{{"permute", lengths}}, {5}}},
+      {"reorder_batched_ad_lengths", {{{"cat_ad_lengths", floats({5 * b})}}, {5 * b}}},
+      {"reorder_batched_ad_indices",
+       {{{"cat_ad_indices", line}, {"num_ads_in_batch", i64(1)}}, {s}}},
+      {"bucketize_sparse_features",
+       {{{"block_sizes", g.input("sizes", DType::i64, {1})}}, {b + 1}}},
+      {"jagged_unique_indices",
+       {{{"hash_size_cumsum", ends}, {"hash_size_offsets", ends}}, {b + 1}}},
       {"sll_jagged_flash_attention_basic", {all(rows), {s, 8}}},
       {"sll_multi_head_jagged_flash_attention", {all(floats({2, s, 8})), {2, s, 8}}},
       {"sll_jagged_dense_flash_attention", {pooled, {b, 3, 8}}},

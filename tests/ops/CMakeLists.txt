@@ -12,7 +12,7 @@ endforeach()
 
 serra_add_test(ops DEVICES
   SOURCES attention_test.cpp capture_test.cpp group_norm_test.cpp matmul_test.cpp offsets_test.cpp
-    schedule_test.cpp selection_test.cpp softmax_test.cpp tuning_test.cpp
+    schedule_test.cpp selection_test.cpp softmax_test.cpp sparse_test.cpp tuning_test.cpp
   LIBRARIES serra_test_reference)
 serra_add_test(registry SOURCES registry_test.cpp LIBRARIES serra_test_devices)
 serra_add_test(jagged DEVICES
@@ -25,7 +25,8 @@ serra_add_test(attention DEVICES
   LIBRARIES serra_test_attention)
 serra_add_test(embedding DEVICES
   SOURCES embedding/bounds_test.cpp embedding/checkpoint_test.cpp embedding/model.cpp
-    embedding/monitor_test.cpp embedding/passes_test.cpp embedding/sums_test.cpp)
+    embedding/monitor_test.cpp embedding/optimizers_test.cpp embedding/passes_test.cpp
+    embedding/sums_test.cpp)
 configure_file(embedding/pytorch_steps.safetensors
   ${PROJECT_BINARY_DIR}/share/serra/pytorch_steps.safetensors COPYONLY)
 # These kernels use nothing that differs between the architectures.

@@ -39,3 +39,4 @@ set_property(TEST python.oldest APPEND PROPERTY
 
 add_subdirectory(language)
 add_subdirectory(onnx_import)
+add_subdirectory(torchrec_models)

@@ -89,6 +89,11 @@ bool isView(Operation* op) {
 void checkBounds(Operation* op, const Ranges& ranges) {
   for (Value result : op->getResults())
     checkType(typeOf(result), ranges);
+  if (!isa<InputOp, OutputOp, ConstantOp, CallOp>(op))
+    for (Value tensor : llvm::concat<Value>(op->getOperands(), op->getResults()))
+      if (!is_operator_dtype(typeOf(tensor).getDtype()))
+        fail("{} takes tensors of bool, i8 to i64, f16, bf16 or f32, not {}",
+             op->getName().stripDialect().str(), typeOf(tensor).str());
   for (const Size& size : sizesInAttributes(op))
     checkDeclared(size, ranges);
   if (auto executable = dyn_cast<ExecutableOpInterface>(op))

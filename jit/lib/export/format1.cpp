@@ -4,9 +4,14 @@
 #include "jit/lib/export/contents.h"
 #include "jit/lib/plan/stored.h"
 
+#define ZLIB_CONST
+#include <zlib.h>
+
 namespace serra::jit {
 
-extern const std::string_view format1_plans;
+/// That file, in gzip's format.
+extern const std::span<const unsigned char> format1_plans;
+extern const std::size_t format1_text_size;
 
 namespace {
 
@@ -15,10 +20,25 @@ using Owner = ExportedKernel::Owner;
 /// Stands for the name of a program's attention rule, in that of a plan or of a kernel.
 constexpr std::string_view any_rule = "{rule}";
 
+std::string frozen_text() {
+  constexpr int gzip_window = 16 + MAX_WBITS;
+  std::string text(format1_text_size, 0);
+  z_stream stream{.next_in = format1_plans.data(),
+                  .avail_in = static_cast<uInt>(format1_plans.size()),
+                  .next_out = reinterpret_cast<Bytef*>(text.data()),
+                  .avail_out = static_cast<uInt>(text.size())};
+  const bool is_whole =
+      inflateInit2(&stream, gzip_window) == Z_OK && inflate(&stream, Z_FINISH) == Z_STREAM_END;
+  inflateEnd(&stream);
+  if (!is_whole)
+    fail<InternalError>("the plans of format 1 cannot be unpacked");
+  return text;
+}
+
 const std::vector<ExportedPlan>& frozen_plans() {
   static const auto& all = *new std::vector([] {
     std::vector<ExportedPlan> plans;
-    for (const Json& entry : Json::parse(format1_plans))
+    for (const Json& entry : Json::parse(frozen_text()))
       plans.push_back(
           {text(entry.at(0)), std::make_shared<plan::Plan>(plan::read_plan(entry.at(1)))});
     return plans;

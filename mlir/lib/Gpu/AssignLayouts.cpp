@@ -112,6 +112,27 @@ private:
 
   bool isSmall(Value tile) const { return tileType(tile).getNumElements() <= warps * kWarpSize; }
 
+  /// Loads of several widths that meet elementwise all take the widest type's run, which costs
+  /// less than a change of layout.
+  unsigned sharedLength(LoadOp load) {
+    constexpr size_t kMostTiles = 64;
+    constexpr unsigned kWord = 4, kRun = kMaxAccessBytes / kWord;
+    unsigned own = indices.accessLength(load);
+    SetVector<Value> tiles(llvm::from_range, load->getResults());
+    for (size_t next = 0; own == 2 * kRun && next < std::min(tiles.size(), kMostTiles); ++next) {
+      Operation* maker = tiles[next].getDefiningOp();
+      if (auto other = dyn_cast_if_present<LoadOp>(maker);
+          other && elementBytes(other.getType()) == kWord && indices.accessLength(other) == kRun)
+        return kRun;
+      if (maker && isElementwise(maker))
+        tiles.insert_range(llvm::make_filter_range(maker->getOperands(), isTile));
+      for (Operation* user : tiles[next].getUsers())
+        if (isElementwise(user))
+          tiles.insert(user->getResult(0));
+    }
+    return own;
+  }
+
   /// The layout that a store would like, unless its data has one that is nearly as good.
   Choice forWriting(Value data, unsigned vector) const {
     Choice own = choices.lookup(data);
@@ -128,9 +149,8 @@ private:
           return Choice{Strength::Dot, DotShape::of(dot).resultLayout(warps, wholeRows)};
         })
         .Case([&](LoadOp load) {
-          return isSmall(load)
-                     ? Choice()
-                     : blocked(load.getType(), indices.accessLength(load), Strength::Memory);
+          return isSmall(load) ? Choice()
+                               : blocked(load.getType(), sharedLength(load), Strength::Memory);
         })
         .Case([&](GatherOp load) {
           if (isSmall(load))

@@ -119,18 +119,21 @@ void ThreadLowering::lowerReduce(ReduceOp op) {
         partial = combineAcrossLanes(combiner, partial, 1U << bit);
 
   // Each warp that shares a result writes a cell, and every thread then folds those alike. The
-  // lanes of a warp take adjacent cells, so they meet no bank conflict.
+  // lanes of a warp take adjacent cells, so they meet no bank conflict. If all that they read fits
+  // in the banks, each result's cells are adjacent instead, and take one load.
   unsigned shares =
       1U << llvm::count_if(from.warps, [&](unsigned basis) { return basis & folded; });
   if (shares > 1) {
     Scratch scratch(*this, op);
     unsigned inLanes = std::reduce(to.lanes.begin(), to.lanes.end(), 0U, std::bit_or());
     unsigned stride = 1U << llvm::popcount(inLanes);
+    unsigned apart = stride * shares <= kWarpSize ? 1 : stride;
     LinearLayout cells = to.map([&](unsigned index) {
-      return extractBits(index, inLanes) + extractBits(index, ~inLanes) * stride * shares;
+      return extractBits(index, inLanes) * (apart == 1 ? shares : 1) +
+             extractBits(index, ~inLanes) * stride * shares;
     });
     Bases readers = cells.threads(), writers = readers;
-    unsigned share = stride;
+    unsigned share = apart;
     for (auto [bit, basis] : llvm::enumerate(from.warps))
       if (basis & folded)
         writers[kLaneBits + bit] = std::exchange(share, 2 * share);
@@ -145,7 +148,7 @@ void ThreadLowering::lowerReduce(ReduceOp op) {
       partial = scratch.read(cell, cells.indexAt(slot));
       for (unsigned next = 1; next < shares; ++next)
         partial =
-            combine(combiner, partial, scratch.read(cell, cells.indexAt(slot) + next * stride));
+            combine(combiner, partial, scratch.read(cell, cells.indexAt(slot) + next * apart));
     }
   }
   defineBySlot(op.getResults(), partials);

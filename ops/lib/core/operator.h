@@ -62,7 +62,7 @@ public:
   operator plan::Values() const { return {values_.data(), count_}; }
 
 private:
-  std::array<plan::Value, 28> values_;
+  std::array<plan::Value, 34> values_;
   std::size_t count_ = 0;
 };
 

@@ -1,5 +1,6 @@
 #include "ops/lib/core/planner.h"
 
+#include "runtime/lib/layout.h"
 #include "runtime/lib/offsets.h"
 
 namespace serra::ops {
@@ -25,6 +26,12 @@ constexpr auto type_sets = std::to_array<std::pair<std::string_view, bool (*)(DT
 const HostFunction last_element("last_offset", [](const HostCall& call) -> i64 {
   const plan::Integers offsets = call.integers(0);
   return offsets.size() > 0 ? offsets[offsets.size() - 1] : 0;
+});
+
+/// (tensor, integer).
+const HostFunction fill_with("fill", [](const HostCall& call) -> i64 {
+  fill(call.stream, call.tensor(0), static_cast<double>(call.number(1)));
+  return 0;
 });
 
 void check_agree(Planner& p, const Series& a, const Series& b) {

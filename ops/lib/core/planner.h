@@ -62,6 +62,7 @@ public:
     return gradient(position, of.name, of.dtype, of.shape);
   }
 
+  void fill(const Array& out, int value) { call(Host::Kind::work, "fill", {out, value}); }
   /// Adds the steps of `body` for where `out` is present, and there is something to write or check.
   void filling(const Array& out, const std::function<void()>& body);
 

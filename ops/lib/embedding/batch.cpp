@@ -2,6 +2,10 @@
 
 #include "ops/lib/core/operator.h"
 
+#include <cmath>
+#include <numeric>
+#include <utility>
+
 namespace serra::ops::embedding {
 namespace {
 
@@ -9,10 +13,21 @@ const Routine& upload_plan = define_routine("embedding.upload", {"out", "numbers
   p.launch("embedding_upload", {1}, {p["out"], given_numbers(p["numbers"])}, one_warp);
 });
 
+/// What is at its default is passed as None, which the plans of older exports then accept.
+plan::Value limit_of(double limit) {
+  return std::isinf(limit) ? plan::Value() : plan::Value(limit);
+}
+
 } // namespace
 
 Batch::Batch(std::string_view name, const Stream& stream, const Lookup& lookup, const Bags& bags)
     : stream(stream), bags(bags), name_(name), lookup_(lookup) {
+  std::vector<i64> order = bags.block_order, usual(bags.batch_sizes.size());
+  std::iota(usual.begin(), usual.end(), 0);
+  std::ranges::sort(order);
+  if (!order.empty() && order != usual)
+    fail("{}: the order of the blocks, {}, must name each feature of a variable batch once", name,
+         bags.block_order);
   if (bags.batch_sizes.empty())
     return;
   if (lookup.pooling == Pooling::none)
@@ -28,6 +43,9 @@ Batch::Batch(std::string_view name, const Stream& stream, const Lookup& lookup, 
                    {starts_.end()[-2] + count, starts_.back() + count * lookup.widths[feature++]});
     most_bags_ = std::max(most_bags_.value_or(0), count);
   }
+  for (i64 first = 0; const i64 feature : bags.block_order)
+    starts_[2 * feature + 1] =
+        std::exchange(first, first + bags.batch_sizes[feature] * lookup.widths[feature]);
 }
 
 bool Batch::call(const Routine& plan, plan::Values own, plan::Values given, std::span<Tensor> made,
@@ -59,8 +77,20 @@ void Batch::run(const Routine& plan, plan::Values own, plan::Values given, std::
 
 void Batch::update(const Tensor& gradient, const Tensor& state, const Tensor& counters, i64 rows,
                    const RowUpdate& settings) {
-  run(update_plan, {gradient, state, counters, rows, settings.optimizer, settings.learning_rate,
-                    settings.eps, settings.stochastic_rounding, settings.seed});
+  const UpdateOptions& more = settings.update;
+  const bool is_adam = settings.second_state.defined();
+  const bool decays = more.weight_decay != 0 && more.decay_mode != DecayMode::none;
+  run(update_plan,
+      {gradient, state, counters, rows, settings.optimizer, settings.learning_rate, settings.eps,
+       settings.stochastic_rounding, settings.seed, settings.second_state,
+       is_adam ? 1 - more.beta1 : 0, is_adam ? 1 - more.beta2 : 0, decays ? more.weight_decay : 0,
+       decays ? more.decay_mode : DecayMode::none, limit_of(more.max_gradient),
+       limit_of(more.max_norm)});
+}
+
+void Batch::weights_gradient(const Tensor& gradient, const Tensor& out,
+                             const UpdateOptions& options) {
+  run(weights_gradient_plan, {gradient, limit_of(options.max_gradient)}, {out});
 }
 
 Tensor upload(const Stream& stream, const std::vector<i64>& numbers) {

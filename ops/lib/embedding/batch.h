@@ -23,6 +23,8 @@ struct Lookup {
   i64 common_factor = 1; ///< Of the widths.
   /// Of each feature. Only a variable batch needs them.
   std::vector<i64> widths;
+  /// Whether quantised rows are in `RowLayout::lookup`.
+  bool is_packed = false;
 };
 
 class Batch {
@@ -45,6 +47,7 @@ public:
   /// `counters`, not in `settings`.
   void update(const Tensor& gradient, const Tensor& state, const Tensor& counters, i64 rows,
               const RowUpdate& settings);
+  void weights_gradient(const Tensor& gradient, const Tensor& out, const UpdateOptions& options);
 
   const Stream& stream;
   const Bags& bags;

@@ -46,7 +46,7 @@ BoundsChecker::~BoundsChecker() {
   }
 }
 
-void BoundsChecker::check(Batch& batch) {
+void BoundsChecker::check(Batch& batch, const Tensor& count) {
   if (mode_ == BoundsMode::none || mode_ == BoundsMode::fatal)
     return check_if_fatal(batch);
   const Tensor &indices = batch.bags.indices, &offsets = batch.bags.offsets;
@@ -61,6 +61,9 @@ void BoundsChecker::check(Batch& batch) {
   const bool logs = runs && std::ssize(pending_) < slots;
   const i64 slot = logs ? next_slot_++ % slots : slots;
   batch.run(repair_bounds_plan, {summaries_.select(0, slot)});
+  if (count.defined() && batch.is_real)
+    copy(batch.stream, count.slice(0, 0, 1),
+         summaries_.select(0, slot).slice(0, Finding::violations, Finding::violations + 1));
   latest_ = slot;
   if (logs)
     pending_.push_back({batch.stream.record(), slot, indices.size(0)});

@@ -20,8 +20,8 @@ public:
   /// Waits for the checks in flight, and logs what they found.
   ~BoundsChecker();
 
-  /// For a forward pass.
-  void check(Batch& batch);
+  /// For a forward pass. A warning mode also copies the number of violations to `count`, if given.
+  void check(Batch& batch, const Tensor& count = {});
   /// For a backward pass, which repairs nothing.
   void check_if_fatal(Batch& batch) const;
   /// Of the latest check. Waits for the stream.

@@ -1,6 +1,7 @@
 // Embedding tables as safetensors: "table.N" and "state.N", "shapes" [T, 2], "features", "rates"
 // (the learning rate and eps), and "random" (the seed, the number of updates, and whether it is
-// used).
+// used). Adam's second moments are "second_state.N", and UpdateOptions that are not the defaults
+// are in the metadata.
 //
 // A cache of another precision than the tables' decides results, so it is saved too: "cache.rows",
 // "cache.tags", "cache.stamps", "cache.dirty" and "cache.clock". "table.N" then holds its rows as a
@@ -21,6 +22,13 @@ using namespace ops::embedding;
 namespace {
 
 constexpr std::string_view format_name = "serra.embedding", format_version = "1";
+
+constexpr std::pair<const char*, double UpdateOptions::*> update_numbers[] = {
+    {"beta1", &UpdateOptions::beta1},
+    {"beta2", &UpdateOptions::beta2},
+    {"weight_decay", &UpdateOptions::weight_decay},
+    {"max_gradient", &UpdateOptions::max_gradient},
+    {"max_norm", &UpdateOptions::max_norm}};
 
 /// Reads a state, and says what is wrong with it.
 struct Reader {
@@ -56,6 +64,17 @@ struct Reader {
     fail("its {} is '{}', which is not a number", name, text(name));
   }
 
+  UpdateOptions update() const {
+    UpdateOptions options;
+    for (const auto& [name, field] : update_numbers)
+      if (file.metadata.contains(name))
+        options.*field = number(name);
+    if (file.metadata.contains("decay_mode"))
+      options.decay_mode = parse_decay_mode(text("decay_mode"));
+    check_options(options);
+    return options;
+  }
+
   std::vector<TableShape> shapes() const {
     const std::vector<i64> sizes = tensor("shapes", DType::i64, {-1, 2}).to_vector<i64>();
     std::vector<TableShape> all;
@@ -78,6 +97,8 @@ std::map<std::string, Tensor> views_of(const EmbeddingTables& tables) {
     views[table_name(number)] = tables.table(number);
     if (Tensor state = tables.optimizer_state(number); state.defined())
       views[fmt::format("state.{}", number)] = state;
+    if (Tensor state = tables.optimizer_state(number, 1); state.defined())
+      views[fmt::format("second_state.{}", number)] = state;
   }
   return views;
 }
@@ -151,6 +172,11 @@ TensorFile describe(const Stream& stream, const EmbeddingTables& tables, auto& i
                    {"pooling", text(options.pooling)},
                    {"bounds", text(options.bounds)},
                    {"output", text(precision_of(options.output))}}};
+  for (const auto& [name, field] : update_numbers)
+    if (options.update.*field != UpdateOptions().*field)
+      file.metadata[name] = fmt::to_string(options.update.*field);
+  if (options.update.decay_mode != UpdateOptions().decay_mode)
+    file.metadata["decay_mode"] = text(options.update.decay_mode);
   std::vector<i64> sizes;
   for (const auto& [rows, width] : tables.shapes())
     sizes.insert(sizes.end(), {rows, width});
@@ -177,7 +203,8 @@ EmbeddingOptions saved_options(const Reader& reader) {
       .output = storage_of(parse_table_precision(reader.text("output"))),
       .learning_rate = rates[0],
       .eps = rates[1],
-      .stochastic_rounding = reader.tensor("random", DType::i64, {3}).to_vector<i64>()[2] != 0};
+      .stochastic_rounding = reader.tensor("random", DType::i64, {3}).to_vector<i64>()[2] != 0,
+      .update = reader.update()};
   if (reader.file.metadata.contains("bounds"))
     options.bounds = parse_bounds_mode(reader.text("bounds"));
   if (reader.file.metadata.contains("cache_precision")) {
@@ -197,6 +224,11 @@ EmbeddingOptions merged(EmbeddingOptions given, const EmbeddingOptions& saved) {
   };
   keep(&Options::feature_tables, &Options::pooling, &Options::output, &Options::bounds,
        &Options::learning_rate, &Options::eps, &Options::stochastic_rounding);
+  for (const auto& [name, field] : update_numbers)
+    if (given.update.*field == defaults.update.*field)
+      given.update.*field = saved.update.*field;
+  if (given.update.decay_mode == defaults.update.decay_mode)
+    given.update.decay_mode = saved.update.decay_mode;
   if (given.location == TableLocation::managed_caching)
     keep(&Options::cache_precision, &Options::cache_load_factor);
   return given;

@@ -39,11 +39,22 @@ struct Counter {
   static constexpr i64 first_setting = seed;
 };
 
-/// Every table starts at a multiple of this many elements.
+/// An optimizer has up to two states, each with a number for each row or for each weight.
+enum class StateKind : std::uint8_t { none, per_row, per_weight };
+constexpr StateKind state_kind(TableOptimizer optimizer, int which) {
+  using enum TableOptimizer;
+  if (optimizer == (which ? partial_rowwise_adam : rowwise_adagrad))
+    return StateKind::per_row;
+  return (which ? optimizer == adam : optimizer != sgd) ? StateKind::per_weight : StateKind::none;
+}
+
+/// Every table that Serra owns starts at a multiple of this many elements.
 inline constexpr i64 table_alignment = 64;
 /// A quantised row is its codes, padded to a multiple of this many bytes, and then an f32 scale and
 /// bias, which take as many. With int4, byte j holds column j below column j + ceil(width / 2).
 inline constexpr i64 header_bytes = 8;
+/// A packed row, as FBGEMM's lookup has it, starts with an f16 scale and bias.
+inline constexpr i64 packed_header_bytes = 4;
 inline constexpr i64 cache_ways = 32;
 /// How many host numbers one launch writes into a tensor.
 inline constexpr std::size_t upload_size = 64;

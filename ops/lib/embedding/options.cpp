@@ -14,7 +14,9 @@ using namespace std::string_view_literals;
 
 constexpr std::array poolings{"sum"sv, "mean"sv, "none"sv};
 constexpr std::array precisions{"fp32"sv, "fp16"sv, "bf16"sv, "int8"sv, "int4"sv};
-constexpr std::array optimizers{"sgd"sv, "adagrad"sv, "rowwise_adagrad"sv};
+constexpr std::array optimizers{"sgd"sv, "adagrad"sv, "rowwise_adagrad"sv, "adam"sv,
+                                "partial_rowwise_adam"sv};
+constexpr std::array decay_modes{"none"sv, "l2"sv, "decoupled"sv};
 constexpr std::array bounds_modes{"fatal"sv,     "warning"sv,    "ignore"sv,  "none"sv,
                                   "v2_ignore"sv, "v2_warning"sv, "v2_fatal"sv};
 constexpr std::array locations{"device"sv, "managed"sv, "managed_caching"sv, "host"sv};
@@ -58,6 +60,9 @@ TablePrecision parse_table_precision(std::string_view text) {
 TableOptimizer parse_table_optimizer(std::string_view text) {
   return Choices{"optimizer", optimizers}.parse<TableOptimizer>(text);
 }
+DecayMode parse_decay_mode(std::string_view text) {
+  return Choices{"decay mode", decay_modes, true}.parse<DecayMode>(text);
+}
 BoundsMode parse_bounds_mode(std::string_view text) {
   return Choices{"bounds mode", bounds_modes, true}.parse<BoundsMode>(text);
 }
@@ -73,6 +78,9 @@ std::string_view to_string(TablePrecision precision) {
 }
 std::string_view to_string(TableOptimizer optimizer) {
   return name_of(optimizer, optimizers);
+}
+std::string_view to_string(DecayMode mode) {
+  return name_of(mode, decay_modes);
 }
 std::string_view to_string(BoundsMode mode) {
   return name_of(mode, bounds_modes);

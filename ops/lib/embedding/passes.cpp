@@ -136,13 +136,15 @@ void EmbeddingTables::backward(const Stream& stream, const Bags& bags, const Ten
   }
   const Monitored timed = reports.time("tbe.bwd_duration", stream);
   if (weights_gradient.defined())
-    batch.run(weights_gradient_plan, {gradient}, {weights_gradient});
-  batch.update(gradient, tables.state, tables.counters.for_launch(stream), tables.ids,
+    batch.weights_gradient(gradient, weights_gradient, options.update);
+  batch.update(gradient, tables.states[0], tables.counters.for_launch(stream), tables.ids,
                {.optimizer = options.optimizer,
                 .learning_rate = options.learning_rate,
                 .eps = options.eps,
                 .stochastic_rounding = options.stochastic_rounding,
-                .seed = options.seed});
+                .seed = options.seed,
+                .update = options.update,
+                .second_state = tables.states[1]});
 }
 
 void EmbeddingTables::weights_gradient(const Stream& stream, const Bags& bags,
@@ -151,7 +153,7 @@ void EmbeddingTables::weights_gradient(const Stream& stream, const Bags& bags,
     fail("{}: the gradient of the per-sample weights is undefined", call_name);
   Batch batch = checked_for_backward(*impl_, stream, bags, gradient, out);
   const auto lock = impl_->use_cache(stream);
-  batch.run(weights_gradient_plan, {gradient}, {out});
+  batch.weights_gradient(gradient, out, impl_->options.update);
 }
 
 } // namespace serra

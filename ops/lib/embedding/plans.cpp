@@ -3,16 +3,9 @@
 #include "ops/lib/embedding/plans.h"
 
 #include "ops/lib/core/sort.h"
-#include "runtime/lib/layout.h"
 
 namespace serra::ops::embedding {
 namespace {
-
-/// (tensor, integer).
-const HostFunction fill_with("fill", [](const HostCall& call) -> i64 {
-  fill(call.stream, call.tensor(0), static_cast<double>(call.number(1)));
-  return 0;
-});
 
 /// A batch's indices, in the order of their rows or their cache sets.
 struct Grouping {
@@ -28,7 +21,7 @@ struct Grouping {
     // Whole vectors, so that the number of indices never causes a compile.
     origins = p.scratch(DType::i32, {Origin::count, (size / 4 + 1) * 4});
     const Array both = sorting_space(p, size);
-    p.call(Host::Kind::work, "fill", {both.select(0, 0), -1});
+    p.fill(both.select(0, 0), -1);
     p.launch("embedding_list_items", batch.grid(),
              {batch.bags(), list({batch.per_sample_weights}), both.select(0, 0), origins, counter,
               shift, by_set ? keys : 0, batch.pooling, by_set, batch.bags_per_program(), 32,
@@ -51,7 +44,8 @@ void plan_weights_gradient(Planner& p, const BatchArrays& batch) {
   p.when(out.present, [&] {
     set_to_zero(p, out, batch.summary);
     p.launch("embedding_weights_gradient", batch.grid(),
-             {batch.tables(), batch.cache(), batch.bags(), gradient, out, batch.alignment(),
+             {batch.tables(), batch.cache(), batch.bags(), gradient, out,
+              as_real(p.number("max_gradient")), p["max_gradient"].present, batch.alignment(),
               batch.bags_per_program(), batch.tile_width(), list({batch.summary})},
              one_warp);
   });
@@ -61,18 +55,41 @@ void plan_update(Planner& p, const BatchArrays& batch) {
   p.when_needed(batch.most_bags() > 0 && batch.size() > 0, [&] {
     const Array counters = p["counters"].of_rank(1);
     const Grouping rows(p, batch, false, p.number("rows"), counters.slice(0, Counter::updates, 1));
-    const Expr chunks = batch.size() / chunk_items;
+    const Expr chunks = batch.size() / chunk_items, clips = p["max_gradient"].present;
+    const auto real = [&](const char* name) { return as_real(p.number(name)); };
     const Array chunk_sums = p.scratch(DType::f32, {chunks + 1, batch.max_width});
     p.launch("embedding_sum_chunks", {chunks},
              {batch.bags(), rows.items, rows.origins, p["gradient"], chunk_sums, rows.shift,
-              batch.alignment(), batch.tile_width()},
+              real("max_gradient"), clips, batch.alignment(), batch.tile_width()},
              one_warp);
     p.launch("embedding_update", {rows.programs},
-             {batch.tables(), batch.cache(), list({p["state"]}), batch.bags(), rows.items,
-              rows.origins, p["gradient"], chunk_sums, counters, rows.shift,
-              as_real(p.number("learning_rate")), as_real(p.number("eps")), p.number("seed"),
-              p.number("optimizer"), p.number("stochastic"), batch.max_width <= batch.tile_width(),
-              batch.alignment(), rows.per_program, batch.tile_width()},
+             {batch.tables(),
+              batch.cache(),
+              list({p["state"], p["second_state"]}),
+              batch.bags(),
+              rows.items,
+              rows.origins,
+              p["gradient"],
+              chunk_sums,
+              counters,
+              rows.shift,
+              real("learning_rate"),
+              real("eps"),
+              real("forget1"),
+              real("forget2"),
+              real("weight_decay"),
+              real("max_gradient"),
+              real("max_norm"),
+              p.number("seed"),
+              p.number("optimizer"),
+              p.number("decay_mode"),
+              clips,
+              p["max_norm"].present,
+              p.number("stochastic"),
+              batch.max_width <= batch.tile_width(),
+              batch.alignment(),
+              rows.per_program,
+              batch.tile_width()},
              one_warp);
   });
 }
@@ -182,13 +199,14 @@ Expr BatchArrays::alignment() const {
   return select(is_cpu(), 1, factor);
 }
 
-void BatchArrays::look_up(Planner& p, const Array& out) const {
+void BatchArrays::look_up(Planner& p, const Array& out, const Expr& is_packed) const {
   // A CPU runs ahead by itself, and its registers hold the sums of 128 columns at most.
   const Expr rows_in_flight = select(is_cpu(), 1, 4);
-  const Expr columns = min(tile_width(), select(is_cpu(), 128, 256));
+  const Expr columns = min(select(is_packed, tile_size(max_width, 32, 256), tile_width()),
+                           select(is_cpu(), 128, 256));
   p.filling(out, [&] {
     p.launch("embedding_lookup", grid(),
-             {tables(), cache(), bags(), list({per_sample_weights}), out, pooling, bits,
+             {tables(), cache(), bags(), list({per_sample_weights}), out, pooling, bits, is_packed,
               alignment(), bags_per_program(), rows_in_flight, columns, list({summary})},
              one_warp);
   });
@@ -200,15 +218,20 @@ void set_to_zero(Planner& p, const Array& vector, const Array& summary) {
 }
 
 const Routine& lookup_plan =
-    define_for_batch("lookup", {"output"}, [](Planner& p, const BatchArrays& batch) {
-      batch.look_up(p, p.output(p.number("output"), batch.declare(p)));
+    define_for_batch("lookup", {"output", "is_packed"}, [](Planner& p, const BatchArrays& batch) {
+      batch.look_up(p, p.output(p.number("output"), batch.declare(p)), p.number("is_packed"));
     });
 const Routine& weights_gradient_plan =
-    define_for_batch("weights_gradient", {"gradient"}, plan_weights_gradient);
-const Routine& update_plan = define_for_batch("update",
-                                              {"gradient", "state", "counters", "rows", "optimizer",
-                                               "learning_rate", "eps", "stochastic", "seed"},
-                                              plan_update);
+    define_for_batch("weights_gradient", {"gradient", "max_gradient"}, plan_weights_gradient);
+const Routine& update_plan =
+    define_for_batch("update",
+                     {"gradient", "state", "counters", "rows", "optimizer", "learning_rate", "eps",
+                      "stochastic", "seed", "second_state", "forget1", "forget2", "weight_decay",
+                      "decay_mode", "max_gradient", "max_norm"},
+                     plan_update);
+const Routine& clear_plan = define_for_batch("clear", {}, [](Planner& p, const BatchArrays& batch) {
+  set_to_zero(p, batch.weights.of_rank(1), batch.summary);
+});
 const Routine& fill_cache_plan = define_for_batch(
     "fill_cache", {"stamps", "counters", "stochastic", "seed", "prefetches"}, plan_fill_cache);
 const Routine& flush_cache_plan =

@@ -13,7 +13,7 @@ struct BatchArrays {
 
   /// Requires that the batch's dtypes and sizes fit the tables, and gives the output's shape.
   Sizes declare(Planner& p) const;
-  void look_up(Planner& p, const Array& out) const;
+  void look_up(Planner& p, const Array& out, const Expr& is_packed = false) const;
 
   Expr size() const { return indices.size(0); }
   Expr features() const { return layout.size(0); }
@@ -58,13 +58,16 @@ void set_to_zero(Planner& p, const Array& vector, const Array& summary = {});
 
 // Of a batch. The comments give the arguments after the batch's own.
 
-/// (output dtype): the output.
+/// (output dtype, whether quantised rows are packed): the output.
 extern const Routine& lookup_plan;
-/// (gradient): that of the per-sample weights, if it is wanted.
+/// (gradient, its limit or None): that of the per-sample weights, if it is wanted.
 extern const Routine& weights_gradient_plan;
 /// (gradient, state, counters, rows of all tables, optimizer, learning rate, eps, stochastic
-/// rounding, seed).
+/// rounding, seed, second state, 1 - beta1, 1 - beta2, weight decay, its mode, and the gradient's
+/// and the norm's limits or None).
 extern const Routine& update_plan;
+/// Zeroes the tables, unless the batch was refused.
+extern const Routine& clear_plan;
 /// (stamps, counters, stochastic rounding, seed), and for the first, the counter of prefetches.
 extern const Routine &fill_cache_plan, &flush_cache_plan;
 /// (whether indices may be spare): on a GPU, the summary.

@@ -76,6 +76,32 @@ void check_rates(double learning_rate, double eps) {
     refuse("eps must be finite and positive, got {}", eps);
 }
 
+void check_options(const UpdateOptions& options) {
+  std::ignore = to_string(options.decay_mode);
+  for (const double beta : {options.beta1, options.beta2})
+    if (!(beta >= 0) || beta >= 1)
+      refuse("each beta must be at least 0 and less than 1, got {}", beta);
+  if (!std::isfinite(static_cast<f32>(options.weight_decay)) || options.weight_decay < 0)
+    refuse("the weight decay must be finite and not negative, got {}", options.weight_decay);
+  for (const auto& [name, limit] :
+       {std::pair("max_gradient", options.max_gradient), {"max_norm", options.max_norm}})
+    if (!(static_cast<f32>(limit) > 0) ||
+        (std::isfinite(limit) && std::isinf(static_cast<f32>(limit))))
+      refuse("{} must be a positive f32, or infinite for no limit, got {}", name, limit);
+}
+
+void check_update(const RowUpdate& update, const Tensor& state) {
+  check_rates(update.learning_rate, update.eps);
+  check_options(update.update);
+  if (update.step < 0)
+    refuse("the number of the step cannot be negative, got {}", update.step);
+  const std::string_view name = to_string(update.optimizer);
+  for (const int which : {0, 1})
+    if (const bool has = state_kind(update.optimizer, which) != StateKind::none;
+        has != (which ? update.second_state : state).defined())
+      refuse("{} takes {} {}state", name, has ? "a" : "no", which ? "second " : "");
+}
+
 EmbeddingOptions checked(Device device, const std::vector<TableShape>& shapes,
                          EmbeddingOptions options) {
   // Naming a choice checks that it is one.
@@ -89,6 +115,7 @@ EmbeddingOptions checked(Device device, const std::vector<TableShape>& shapes,
   check_tables(shapes, options);
   check_location(device, options);
   check_rates(options.learning_rate, options.eps);
+  check_options(options.update);
   if (!is_operator_float(options.output))
     refuse("the output must be f32, f16 or bf16, got {}", to_string(options.output));
   if (is_quantized(options.precision) && options.optimizer != TableOptimizer::sgd)
@@ -154,10 +181,10 @@ EmbeddingTables::Impl::Impl(const Stream& stream, std::vector<TableShape> table_
   lookup.layout = Tensor::from_vector(stream, layout, {std::ssize(lookup.widths), Field::count});
   lookup.weights = at_location(storage_of(options.precision));
   (stream.device().is_cpu() ? host_bytes : device_bytes) += counters.bytes();
-  if (options.optimizer == TableOptimizer::adagrad)
-    state = at_location(DType::f32);
-  else if (options.optimizer == TableOptimizer::rowwise_adagrad)
-    state = on_device(DType::f32, {ids});
+  for (const int which : {0, 1})
+    if (const StateKind kind = state_kind(options.optimizer, which); kind != StateKind::none)
+      states.at(which) =
+          kind == StateKind::per_row ? on_device(DType::f32, {ids}) : at_location(DType::f32);
   if (options.location == TableLocation::managed_caching) {
     const double wanted = std::ceil(options.cache_load_factor * static_cast<double>(ids));
     const i64 sets = ceil_div(static_cast<i64>(wanted), cache_ways);

@@ -19,6 +19,9 @@ struct Place {
 EmbeddingOptions checked(Device device, const std::vector<TableShape>& shapes,
                          EmbeddingOptions options);
 void check_rates(double learning_rate, double eps);
+void check_options(const UpdateOptions& options);
+/// Of the settings, and that the states are there if the optimizer has them.
+void check_update(const RowUpdate& update, const Tensor& state);
 i64 pitch_of(i64 width, TablePrecision precision);
 
 /// Of a float dtype.
@@ -58,7 +61,8 @@ struct EmbeddingTables::Impl {
   std::vector<ops::embedding::Place> places;
   i64 ids = 0; ///< The rows of all tables.
   ops::embedding::Lookup lookup;
-  Tensor state, stamps;
+  std::array<Tensor, 2> states;
+  Tensor stamps;
   ops::embedding::Counters counters;
   i64 device_bytes = 0, host_bytes = 0;
   ops::embedding::BoundsChecker bounds;

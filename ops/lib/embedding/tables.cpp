@@ -97,11 +97,14 @@ Tensor EmbeddingTables::table(int number) const {
   return impl_->rows_in(impl_->lookup.weights, number);
 }
 
-Tensor EmbeddingTables::optimizer_state(int number) const {
+Tensor EmbeddingTables::optimizer_state(int number, int which) const {
   const i64 first = impl_->place(number).first_id;
-  if (options().optimizer == TableOptimizer::rowwise_adagrad)
-    return impl_->state.slice(0, first, first + shapes()[number].rows);
-  return impl_->state.defined() ? impl_->rows_in(impl_->state, number) : Tensor();
+  if (which != 0 && which != 1)
+    fail("{}: an optimizer's states are 0 and 1, not {}", call_name, which);
+  const Tensor& state = impl_->states.at(which);
+  if (state_kind(options().optimizer, which) == StateKind::per_row)
+    return state.slice(0, first, first + shapes()[number].rows);
+  return state.defined() ? impl_->rows_in(state, number) : Tensor();
 }
 
 void EmbeddingTables::assign(const Stream& stream, int number, const Tensor& values) {

@@ -35,10 +35,14 @@ const Routine& check_arguments =
       };
       written(0, "the table", table.dtype, table.of_rank(2).shape);
       const Expr optimizer = p.number("optimizer");
-      p.when(optimizer == TableOptimizer::adagrad,
-             [&] { written(1, "the state", DType::f32, table.of_rank(2).shape); });
-      p.when(optimizer == TableOptimizer::rowwise_adagrad,
-             [&] { written(1, "the state", DType::f32, {table.size(0)}); });
+      const auto state = [&](int position, const char* name, const Expr& has, const Expr& by_row) {
+        p.when(has && !by_row,
+               [&] { written(position, name, DType::f32, table.of_rank(2).shape); });
+        p.when(by_row, [&] { written(position, name, DType::f32, {table.size(0)}); });
+      };
+      using enum TableOptimizer;
+      state(1, "the state", optimizer != sgd, optimizer == rowwise_adagrad);
+      state(2, "the second state", optimizer == adam, optimizer == partial_rowwise_adam);
     });
 
 Tensor flat(const Tensor& tensor) {
@@ -49,14 +53,11 @@ Tensor flat(const Tensor& tensor) {
 
 void update_rows(const Stream& stream, const Tensor& table, const Tensor& state,
                  const Tensor& indices, const Tensor& gradient, const RowUpdate& update) {
-  check_rates(update.learning_rate, update.eps);
-  const bool has_state = update.optimizer != TableOptimizer::sgd;
-  if (const auto name = to_string(update.optimizer); has_state != state.defined())
-    fail("{}: {} takes {} state", __func__, name, has_state ? "a" : "no");
+  check_update(update, state);
   check_arguments.run({__func__,
                        stream,
                        {indices, gradient, update.optimizer},
-                       {table, state},
+                       {table, state, update.second_state},
                        {},
                        Mode::validate});
 
@@ -73,8 +74,10 @@ void update_rows(const Stream& stream, const Tensor& table, const Tensor& state,
   Tensor unused;
   batch.validate(lookup_plan, {table.dtype()}, {}, {&unused, 1});
   batch.require_bounds(true);
+  RowUpdate settings = update;
+  settings.second_state = flat(update.second_state);
   if (width > 0)
-    batch.update(gradient, flat(state), upload(stream, {update.step}), rows, update);
+    batch.update(gradient, flat(state), upload(stream, {update.step}), rows, settings);
 }
 
 } // namespace serra

@@ -13,6 +13,14 @@ MoveTiles block_tiles() {
   return {select(is_cpu(), 32, 16), select(is_cpu(), 1024, 64)};
 }
 
+void launch_segments(Planner& p, const std::string& kernel, const Array& out,
+                     plan::Arguments arguments, bool checks) {
+  // Most segments of ids are shorter than a tile.
+  const Expr share = select(is_cpu(), 8192, 512);
+  arguments.insert(arguments.end(), {share, select(is_cpu(), 8, 32)});
+  p.launch(kernel, {ceil_div(out.size(0), share)}, arguments, {.warps = 1, .checks = checks});
+}
+
 Array flatten_from(Planner& p, const Array& array, int axis) {
   if (array.present.is(0) || array.shape.rank.is(axis + 1))
     return array;
@@ -55,7 +63,8 @@ void pad_rows(Planner& p, const Array& out, const JaggedArray& x, const Expr& pa
   });
 }
 
-void sum_lengths(Planner& p, const Array& out, const Array& lengths, bool checks) {
+void sum_lengths(Planner& p, const Array& out, const Array& lengths, bool checks,
+                 bool is_inclusive) {
   // A usual batch is one chunk and one launch. A huge one has one tile's worth of chunks.
   constexpr int BM = 1024;
   const Expr chunk = max(16, ceil_div(out.size(0), BM * BM)) * BM;
@@ -64,7 +73,14 @@ void sum_lengths(Planner& p, const Array& out, const Array& lengths, bool checks
   p.when_needed(chunks > 1, [&] {
     p.launch("chunk_sums", {chunks - 1}, {lengths, sums, chunk, BM}, {.checks = false});
   });
-  p.launch("running_sum", {chunks}, {lengths, sums, out, chunk, BM}, {.checks = checks});
+  p.launch("running_sum", {chunks}, {lengths, sums, out, chunk, is_inclusive, BM},
+           {.checks = checks});
+}
+
+Array offsets_of(Planner& p, const Array& lengths, bool checks) {
+  Array offsets = p.scratch(lengths.dtype, {lengths.size(0) + 1});
+  sum_lengths(p, offsets, lengths, checks);
+  return offsets;
 }
 
 } // namespace serra::ops

@@ -12,6 +12,10 @@ struct MoveTiles {
 MoveTiles row_tiles(const Expr& width);
 MoveTiles block_tiles();
 
+/// Launches a kernel that calls `fill_segments` on `out`. Its last arguments are the two sizes.
+void launch_segments(Planner& p, const std::string& kernel, const Array& out,
+                     plan::Arguments arguments, bool checks = true);
+
 /// With all axes from `axis` on made into one, which their strides must allow.
 Array flatten_from(Planner& p, const Array& array, int axis);
 
@@ -23,7 +27,11 @@ void add_rows(Planner& p, const JaggedArray& out, const Array& jagged, const Arr
 void pad_rows(Planner& p, const Array& out, const JaggedArray& x, const Expr& padding);
 
 /// Writes the offsets of some lengths. With `checks`, a GPU makes the checks so far meanwhile.
-void sum_lengths(Planner& p, const Array& out, const Array& lengths, bool checks);
+/// Inclusive sums count each length itself too.
+void sum_lengths(Planner& p, const Array& out, const Array& lengths, bool checks,
+                 bool is_inclusive = false);
+/// The same into scratch.
+Array offsets_of(Planner& p, const Array& lengths, bool checks = false);
 
 /// Stands for a padded argument of which a backward pass needs only the rows.
 Tensor padded_to(std::string_view caller, std::string_view name, i64 rows);

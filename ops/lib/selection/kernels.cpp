@@ -1,9 +1,10 @@
-// With one index for each segment i of the result:
+// With one index for each segment, row or block of columns i of the result:
 //
 //     Z_i = X_indices[i]
 //     dX_b = Σ dZ_i over the i whose index is b, in their order
 
 #include "jit/lib/library_kernel.h"
+#include "ops/lib/core/kernels/pieces.h"
 #include "ops/lib/core/kernels/sums.h"
 #include "serra/dsl/control.h"
 #include "serra/dsl/math.h"
@@ -12,11 +13,19 @@
 namespace serra::ops {
 namespace {
 
-void select_lengths(const Dense<>& lengths, const Dense<>& indices, const Dense<>& out,
-                    Const<int> BM) {
-  Tile at = program_id(0) * BM, index = cast<i64>(load(indices, {at}, {BM}));
-  Tile exists = (index >= 0) & (index < lengths.rows());
-  store(out, {at}, load(lengths.data() + index * lengths.stride(0), exists, 0));
+void select_rows(const Dense<>& x, const Dense<>& indices, const Dense<>& out, Const<int> BM,
+                 Const<int> BD) {
+  Tile row = program_id(0) * BM, column = program_id(1) * BD, columns = column + arange(BD);
+  Tile index = expand_dims(cast<i64>(load(indices, {row}, {BM})), 1);
+  Tile exists = (index >= 0) & (index < x.rows()) & (columns < x.size(1));
+  store(out, {row, column}, load(element(x, index) + columns * x.stride(1), exists, 0));
+}
+
+void select_elements(const Jagged<>& x, const Dense<>& indices, const Jagged<>& out,
+                     Const<int> share, Const<int> BM) {
+  fill_segments(out.values(), out.offsets(), share, BM, [&](const Tile& segment, const Tile& at) {
+    return load(x.segment(load(indices, {segment}, {}, -1)), {at}, {BM});
+  });
 }
 
 void select_segments(const Jagged<>& x, const Dense<>& indices, const Jagged<>& out, Const<int> BM,
@@ -35,18 +44,6 @@ void list_uses(const Dense<>& indices, const Dense<i64>& items, const Scalar<i64
   store(items, {at}, cast<i64>(load(indices, {at}, {BM})) << shift | (at + arange(BM)));
 }
 
-/// The position of the first sorted item that is at least `least`.
-Tile lower_bound(const View& items, const Tile& least) {
-  Tile low = scalar<i64>(0), high = items.rows();
-  while_([&] { return low < high; },
-         [&] {
-           Tile middle = (low + high) >> 1, is_less = load(items, {middle}) < least;
-           low = select(is_less, middle + 1, low);
-           high = select(is_less, high, middle);
-         });
-  return low;
-}
-
 void sum_uses(const Jagged<>& grad, const Dense<i64>& items, const Jagged<>& out,
               const Scalar<i64>& shift, Const<int> BM, Const<int> BD) {
   auto [segment, row] = out.tile(program_id(0), BM);
@@ -58,8 +55,63 @@ void sum_uses(const Jagged<>& grad, const Dense<i64>& items, const Jagged<>& out
   store(out[segment.whole()], at, total.value());
 }
 
+void sum_row_uses(const Dense<>& grad, const Dense<i64>& items, const Dense<>& out,
+                  const Scalar<i64>& shift, Const<int> BM, Const<int> BD) {
+  Tile first = program_id(0) * BM, column = program_id(1) * BD;
+  Tile use = lower_bound(items, first << shift);
+  for (Tile row : range(first, minimum(first + BM, out.rows()))) {
+    RunningSum total({1, BD});
+    while_([&] { return load(items, {use}, {}, -1) >> shift == row; },
+           [&] {
+             total.add(
+                 cast<f32>(load(grad, {load(items, {use}) - (row << shift), column}, {1, BD})));
+             use += 1;
+           });
+    store(out, {row, column}, total.value());
+  }
+}
+
+/// The columns that a block of `select_columns` has in its result. The one after the last has the
+/// rest.
+View block_of(const View& result, const View& offsets, const Tile& block) {
+  Tile end = select(block + 1 < offsets.rows(), load(offsets, {block + 1}), result.size(1));
+  return result.slice(1, load(offsets, {block}), end);
+}
+
+void column_ends(const Dense<>& starts, const Dense<>& widths, const Dense<i64>& ends,
+                 Const<int> BM) {
+  Tile at = program_id(0) * BM;
+  store(ends, {at}, cast<i64>(load(starts, {at}, {BM})) + load(widths, {at}, {BM}));
+}
+
+void select_columns(const Dense<>& x, const Dense<>& starts, const Dense<>& offsets,
+                    const Dense<>& out, Const<int> BM, Const<int> BD) {
+  Tile block = program_id(0), row = program_id(1) * BM;
+  View to = block_of(out, offsets, block);
+  View from =
+      x.slice(1, select(block < starts.rows(), load(starts, {block}), x.size(1)), x.size(1));
+  for (Tile column : range(0, to.size(1), BD))
+    store(to, {row, column}, load(from, {row, column}, {BM, BD}));
+}
+
+void sum_column_uses(const Dense<>& grad, const Dense<>& starts, const Dense<>& offsets,
+                     const Dense<>& out, Const<int> BM, Const<int> BD) {
+  Tile column = program_id(0) * BD, row = program_id(1) * BM, total = zeros<f32>({BM, BD});
+  for (Tile block : range(starts.rows())) {
+    View from = block_of(grad, offsets, block);
+    Tile at = column - load(starts, {block});
+    if_((at > -int{BD}) & (at < from.size(1)), [&] { total += load(from, {row, at}, {BM, BD}); });
+  }
+  store(out, {row, column}, total);
+}
+
 const jit::Definition definitions[] = {
-    {"select_lengths", select_lengths},
+    {"select_rows", select_rows},
+    {"select_elements", select_elements},
+    {"sum_row_uses", sum_row_uses},
+    {"column_ends", column_ends},
+    {"select_columns", select_columns},
+    {"sum_column_uses", sum_column_uses},
     {"select_segments", select_segments},
     {"list_uses", list_uses},
     {"sum_uses", sum_uses},

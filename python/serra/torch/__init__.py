@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from serra.torch._attention import jagged_attention
 from serra.torch._embedding import EmbeddingTables
 from serra.torch._fbgemm import register_as_fbgemm
+from serra.torch._fbgemm.routing import fbgemm_report
 from serra.torch._operators import load_library, schemas, synchronize
 from serra.torch._optimizer import TableOptimizer
 from serra.torch._step_in_backward import StepInBackwardTables
@@ -26,6 +27,7 @@ __all__ = [
     "StepInBackwardTables",
     "TableOptimizer",
     "compile_report",
+    "fbgemm_report",
     "jagged_attention",
     "load_library",
     "register_as_fbgemm",

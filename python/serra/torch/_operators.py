@@ -9,6 +9,7 @@ import functools
 import os
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -260,7 +261,7 @@ _define_new()
 
 def load_library(path: str | os.PathLike[str]) -> None:
     """Loads a shared library whose globals call `register_operator`, and defines its operators."""
-    ctypes.CDLL(os.path.abspath(path))
+    ctypes.CDLL(Path(path).resolve())
     _define_new()
 
 

@@ -15,7 +15,7 @@ endif()
 serra_configure(serra_fuzz_driver)
 target_compile_options(serra_fuzz_driver PRIVATE -O0)
 target_link_libraries(serra_fuzz_driver PUBLIC serra_fmt serra_cuda_headers
-  nlohmann_json::nlohmann_json TBB::tbb ${SERRA_ZIP_LIBRARY} ${CMAKE_DL_LIBS})
+  nlohmann_json::nlohmann_json TBB::tbb ${SERRA_ZIP_LIBRARY} ${SERRA_ZLIB} ${CMAKE_DL_LIBS})
 target_include_directories(serra_fuzz_driver PUBLIC
   $<TARGET_PROPERTY:serra,INTERFACE_INCLUDE_DIRECTORIES>
   $<TARGET_PROPERTY:serra-simcuda,INTERFACE_INCLUDE_DIRECTORIES>)

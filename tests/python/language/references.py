@@ -167,7 +167,7 @@ def converted(x, dtype):
     whole = [
         0 if each != each else int(min(max(each, limits.min), limits.max))
         for each in wide.flatten().tolist()
-    ]  # noqa: PLR0124
+    ]
     return torch.tensor(whole, dtype=dtype).view(x.shape)
 
 

@@ -22,6 +22,9 @@ struct Bags {
   Tensor weights = {};
   /// For a variable batch, each feature's number of bags. The offsets then have their sum plus one.
   std::vector<i64> batch_sizes = {};
+  /// For a variable batch, the features in the order of their blocks of the output, if not 0, 1,
+  /// ...
+  std::vector<i64> block_order = {};
 };
 
 /// FBGEMM's layouts of a quantised row. int4 keeps the even column in the low nibble.
@@ -74,8 +77,9 @@ public:
   /// A view of a table, which may be written: [rows, width], or if quantised, its bytes. With a
   /// cache, `flush` first.
   Tensor table(int number) const;
-  /// A view of its f32 optimizer state: [rows, width], [rows], or undefined for SGD.
-  Tensor optimizer_state(int number) const;
+  /// A view of its f32 optimizer state: [rows, width], [rows], or undefined for SGD. Adam's first
+  /// moments are `which` 0, and its second ones 1.
+  Tensor optimizer_state(int number, int which = 0) const;
 
   /// Fills a table from floats of its shape, rounding or quantising them.
   void assign(const Stream& stream, int number, const Tensor& values);
@@ -119,6 +123,9 @@ struct RowUpdate {
   i64 seed = 0;
   /// How many steps came before. Each draws other random bits.
   i64 step = 0;
+  UpdateOptions update = {};
+  /// Adam's second moments, which the step writes as it does the state.
+  Tensor second_state = {};
 };
 
 /// The fused update, for a contiguous float table [rows, width] of the caller's own. Row i of

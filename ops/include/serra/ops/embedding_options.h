@@ -3,6 +3,7 @@
 
 #include "serra/runtime/dtype.h"
 
+#include <limits>
 #include <memory>
 #include <optional>
 #include <string>
@@ -17,7 +18,20 @@ enum class Pooling : std::uint8_t { sum, mean, none };
 /// The last two have a scale and a bias for each row, and cannot be trained.
 enum class TablePrecision : std::uint8_t { fp32, fp16, bf16, int8, int4 };
 
-enum class TableOptimizer : std::uint8_t { sgd, adagrad, rowwise_adagrad };
+enum class TableOptimizer : std::uint8_t {
+  sgd,
+  adagrad,
+  rowwise_adagrad,
+  adam,
+  partial_rowwise_adam
+};
+
+/// How weight decay reaches a row that a step updates.
+enum class DecayMode : std::uint8_t {
+  none,
+  l2,        ///< It is added to the gradient, and so enters the optimizer's state.
+  decoupled, ///< The row shrinks by the learning rate times the decay.
+};
 
 /// What becomes of bad offsets and indices. Each V2 mode is its twin.
 enum class BoundsMode : std::uint8_t {
@@ -37,17 +51,19 @@ enum class TableLocation : std::uint8_t {
   host,            ///< Ordinary memory, for the CPU only.
 };
 
-// These read a name in any case, or for a pooling, a bounds mode or a location, its number.
+// These read a name in any case, or for a pooling, a mode or a location, its number.
 
 SERRA_API Pooling parse_pooling(std::string_view text);
 SERRA_API TablePrecision parse_table_precision(std::string_view text);
 SERRA_API TableOptimizer parse_table_optimizer(std::string_view text);
+SERRA_API DecayMode parse_decay_mode(std::string_view text);
 SERRA_API BoundsMode parse_bounds_mode(std::string_view text);
 SERRA_API TableLocation parse_table_location(std::string_view text);
 
 SERRA_API std::string_view to_string(Pooling pooling);
 SERRA_API std::string_view to_string(TablePrecision precision);
 SERRA_API std::string_view to_string(TableOptimizer optimizer);
+SERRA_API std::string_view to_string(DecayMode mode);
 SERRA_API std::string_view to_string(BoundsMode mode);
 SERRA_API std::string_view to_string(TableLocation location);
 
@@ -78,6 +94,19 @@ struct TableShape {
   friend bool operator==(const TableShape&, const TableShape&) = default;
 };
 
+/// What an update does besides its optimizer's plain step. The betas are for the two Adams.
+struct UpdateOptions {
+  double beta1 = 0.9, beta2 = 0.999;
+  double weight_decay = 0;
+  DecayMode decay_mode = DecayMode::decoupled;
+  /// Each element of the output's gradient is first clamped to plus or minus this.
+  double max_gradient = std::numeric_limits<double>::infinity();
+  /// An updated row whose L2 norm is larger is scaled down to it.
+  double max_norm = std::numeric_limits<double>::infinity();
+
+  friend bool operator==(const UpdateOptions&, const UpdateOptions&) = default;
+};
+
 struct EmbeddingOptions {
   /// The table of each feature. By default, one feature for each table.
   std::vector<int> feature_tables;
@@ -106,6 +135,8 @@ struct EmbeddingOptions {
   /// What reports and warnings call this set of tables, and the tables themselves.
   std::string tbe_id;
   std::string embedding_id;
+
+  UpdateOptions update;
 };
 
 } // namespace serra

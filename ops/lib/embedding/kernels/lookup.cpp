@@ -54,12 +54,12 @@ void gather(const Feature& feature, const Table& table, const View& block, const
 
 void lookup(const DenseList<>& tables, const DenseList<>& cache, const DenseList<>& bags,
             const DenseList<f32>& weights, const Dense<>& out, Const<Pooling> pooling,
-            Const<int> bits, Const<int> multiple, Const<int> BB, Const<int> BL, Const<int> BD,
-            const OptionalDense<i64>& summary) {
+            Const<int> bits, Const<bool> is_packed, Const<int> multiple, Const<int> BB,
+            Const<int> BL, Const<int> BD, const OptionalDense<i64>& summary) {
   exit_if_refused(summary);
   Feature feature(bags, program_id(1), multiple);
-  feature.confine_to(tables[0]);
-  const Table table(tables, cache, feature, bits, BD);
+  feature.confine_to(tables[0], is_packed);
+  const Table table(tables, cache, feature, bits, BD, is_packed);
   View block = feature.block(out);
   if (pooling == Pooling::none) {
     for (Tile b : feature.own_bags(BB))
@@ -73,8 +73,9 @@ void lookup(const DenseList<>& tables, const DenseList<>& cache, const DenseList
 }
 
 void weights_gradient(const DenseList<>& tables, const DenseList<>& cache, const DenseList<>& bags,
-                      const Dense<>& gradient, const Dense<f32>& out, Const<int> multiple,
-                      Const<int> BB, Const<int> BD, const OptionalDense<i64>& summary) {
+                      const Dense<>& gradient, const Dense<f32>& out, const Scalar<f32>& limit,
+                      Const<bool> clips, Const<int> multiple, Const<int> BB, Const<int> BD,
+                      const OptionalDense<i64>& summary) {
   exit_if_refused(summary);
   const Feature feature(bags, program_id(1), multiple);
   const Table table(tables, cache, feature, 8 * size_of(tables[0].dtype()), BD);
@@ -86,7 +87,8 @@ void weights_gradient(const DenseList<>& tables, const DenseList<>& cache, const
       auto product_over = [&](const Span& columns) {
         Tile products = zeros<f32>({1, BD});
         for (Tile column : range(columns.begin, columns.end, BD))
-          products += table.read(row, column) * load(block, {b, column}, {1, BD});
+          products += table.read(row, column) *
+                      clipped(load(block, {b, column}, {1, BD}), clips ? Tile(limit) : Tile());
         return sum(products);
       };
       Summation::choose(feature.width, BD, [&](const Summation& summation) {

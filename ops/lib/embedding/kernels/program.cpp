@@ -1,6 +1,7 @@
 #include "ops/lib/embedding/kernels/program.h"
 
 #include "serra/dsl/random.h"
+#include "serra/dsl/rearrange.h"
 
 namespace serra::ops::embedding {
 namespace {
@@ -66,7 +67,7 @@ Feature::Feature(const Views& bags, const Tile& number, int multiple)
     : number(number), bags_(bags), multiple_(multiple) {
   const View& layout = bags[2];
   auto field = [&](int which) { return load(layout, {number, which}); };
-  start = aligned(field(Field::start), table_alignment);
+  start = aligned(field(Field::start), multiple);
   rows = field(Field::rows);
   width = aligned(field(Field::width), multiple);
   pitch = aligned(field(Field::pitch), multiple);
@@ -109,10 +110,11 @@ View Feature::rows_in(const View& flat) const {
   return {flat.data() + start, {rows, width}, {pitch, 1}};
 }
 
-void Feature::confine_to(const View& weights) {
+void Feature::confine_to(const View& weights, bool is_packed) {
   const bool quantized = weights.dtype() == DType::i8;
-  pitch = aligned(maximum(pitch, 0), quantized ? header_bytes : multiple_);
-  start = aligned(clamp(start, 0, weights.rows()), table_alignment);
+  const i64 granule = is_packed ? packed_header_bytes : quantized ? header_bytes : multiple_;
+  pitch = aligned(maximum(pitch, 0), granule);
+  start = aligned(clamp(start, 0, weights.rows()), granule);
   rows = clamp(rows, 0, (weights.rows() - start) / pitch);
   width = aligned(clamp(width, 0, quantized ? 2 * pitch : pitch), multiple_);
 }
@@ -124,20 +126,24 @@ Tile Cache::find(const Tile& id) const {
   return select((way >= 0) & (id >= 0), set * cache_ways + way, -1);
 }
 
-Table::Table(const Views& tables, const Views& cache, const Feature& feature, int bits, int BD)
-    : cache_(cache), feature_(feature), bits_(bits), BD_(BD), values_(feature.rows_in(tables[0])) {
+Table::Table(const Views& tables, const Views& cache, const Feature& feature, int bits, int BD,
+             bool is_packed)
+    : cache_(cache), feature_(feature), bits_(bits), BD_(BD), is_packed_(is_packed),
+      values_(feature.rows_in(tables[0])) {
   if (bits > 8)
     return;
   const Tile &start = feature.start, &pitch = feature.pitch;
-  values_ = {tables[0].data() + start, {feature.rows, pitch - header_bytes}, {pitch, 1}};
-  headers_ = {
-      tables[1].data() + ((start + pitch - header_bytes) >> 2), {feature.rows, 2}, {pitch >> 2, 1}};
+  const i64 extra = is_packed ? packed_header_bytes : header_bytes;
+  Tile codes = is_packed ? start + extra : start,
+       header = is_packed ? start : start + pitch - extra;
+  values_ = {tables[0].data() + codes, {feature.rows, pitch - extra}, {pitch, 1}};
+  headers_ = {tables[1].data() + (header >> 2), {feature.rows, extra / 4}, {pitch >> 2, 1}};
 }
 
 void Table::for_each_columns(const View& block,
                              const std::function<void(const Columns&)>& visit) const {
   Views parts = {block};
-  if (bits_ == 4) {
+  if (bits_ == 4 && !is_packed_) {
     Tile half = (feature_.width + 1) >> 1;
     parts = {block.slice(1, 0, half), block.slice(1, half, feature_.width)};
   }
@@ -147,6 +153,15 @@ void Table::for_each_columns(const View& block,
 }
 
 Tile Table::read(const Tile& row, const Tile& column, int part) const {
+  if (is_packed_) {
+    Tile bytes =
+        cast<i32>(load(values_, {row, bits_ == 4 ? column >> 1 : column}, {1, BD_ * bits_ / 8})) &
+        255;
+    Tile codes = bits_ == 4 ? interleave(bytes & 15, bytes >> 4) : bytes;
+    Tile header = bitcast<i32>(load(headers_, {row, 0}));
+    auto half = [](const Tile& word) { return cast<f32>(bitcast<f16>(cast<i16>(word))); };
+    return cast<f32>(codes) * half(header) + half(header >> 16);
+  }
   if (bits_ <= 8) {
     Tile bytes = cast<i32>(load(values_, {row, column}, {1, BD_}));
     Tile codes = (bytes >> (4 * part)) & ((1 << bits_) - 1);

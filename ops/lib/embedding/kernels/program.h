@@ -20,6 +20,12 @@ inline void exit_if_refused(const std::optional<View>& summary) {
     exit_if(load(summary->data() + int{Finding::violations}) != 0);
 }
 
+/// A gradient as f32, clamped if there is a limit. A NaN stays one.
+inline Tile clipped(const Tile& gradient, const Tile& limit) {
+  const Tile wide = cast<f32>(gradient);
+  return limit.defined() ? select(wide > limit, limit, select(wide < -limit, -limit, wide)) : wide;
+}
+
 /// Some positions of the indices.
 struct Span {
   Tile begin, end;
@@ -74,7 +80,7 @@ public:
   /// Its table's rows within memory that is laid out as the weights are.
   View rows_in(const View& flat) const;
   /// Gives up the rows that `weights` is too short for, as a caller's layout may claim any.
-  void confine_to(const View& weights);
+  void confine_to(const View& weights, bool is_packed);
   Tile has(const Tile& row) const { return (row >= 0) & (row < rows); }
 
   Tile number, start, rows, width, pitch, column, first_id;
@@ -95,7 +101,8 @@ struct Cache {
   View rows, tags, homes;
 };
 
-/// Columns from `column` on. An int4 row has two parts, its low nibbles and its high ones.
+/// Columns from `column` on. An int4 row that is not packed has two parts, its low nibbles and its
+/// high ones.
 struct Columns {
   Tile column;
   int part;
@@ -106,7 +113,8 @@ struct Columns {
 /// Reads a feature's rows as f32, wherever they are and however they are stored.
 class Table {
 public:
-  Table(const Views& tables, const Views& cache, const Feature& feature, int bits, int BD);
+  Table(const Views& tables, const Views& cache, const Feature& feature, int bits, int BD,
+        bool is_packed = false);
 
   void for_each_columns(const View& block, const std::function<void(const Columns&)>& visit) const;
   /// [1, BD], which is zeros if there is no such row.
@@ -116,6 +124,7 @@ private:
   const Views& cache_;
   const Feature& feature_;
   int bits_, BD_;
+  bool is_packed_;
   View values_, headers_;
 };
 

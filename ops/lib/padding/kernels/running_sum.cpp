@@ -30,12 +30,13 @@ void chunk_sums(const Dense<>& lengths, const Dense<>& sums, const Scalar<i64>& 
 }
 
 void running_sum(const Dense<>& lengths, const Dense<>& sums, const Dense<>& offsets,
-                 const Scalar<i64>& chunk, Const<int> BM) {
+                 const Scalar<i64>& chunk, Const<bool> is_inclusive, Const<int> BM) {
   View x = own_chunk(lengths, chunk), z = own_chunk(offsets, chunk);
   Tile before = total_of(sums.slice(0, 0, program_id(0)), BM);
   for (Tile at : range(0, z.rows(), BM)) {
     Tile numbers = load(x, {at}, {BM});
-    store(z, {at}, before + cumsum(numbers, 0) - numbers);
+    Tile through = before + cumsum(numbers, 0);
+    store(z, {at}, is_inclusive ? through : through - numbers);
     before += sum(numbers);
   }
 }

@@ -1,43 +1,33 @@
 """Routes FBGEMM's jagged operators to Serra's, whether or not FBGEMM is there."""
 
 import functools
-import importlib
-import importlib.machinery
-import importlib.util
-import sys
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from serra.torch._fbgemm.routing import (
+    INTEGERS,
+    NUMBERS,
+    or_else,
+    override,
+    require,
+    require_dtypes,
+)
 from serra.torch._library import Function
 from serra.torch._operators import schemas
 
-_PACKAGE = "fbgemm_gpu"
 # All the keys for which FBGEMM has kernels, but Meta. Its Python leaves alone those that are taken.
 _KEYS = ("CPU", "CUDA", "AutogradCPU", "AutogradCUDA", "AutogradMeta")
 _COMPOSITE = "CompositeImplicitAutograd"
-_INTEGERS = (torch.int32, torch.int64)
-_NUMBERS = (torch.float32, torch.float16, torch.bfloat16, *_INTEGERS)
-
-
-class _Unsupported(NotImplementedError):
-    """A form of an operator that only FBGEMM has."""
-
-
-def _require(holds: bool, name: str, form: str) -> None:
-    if not holds:
-        raise _Unsupported(f"{name}: Serra takes only {form}; other forms need FBGEMM")
 
 
 def _jagged_to_padded_dense(
     values: Tensor, offsets: list[Tensor], max_lengths: list[int], padding_value: float = 0.0
 ) -> Tensor:
-    name = "jagged_to_padded_dense"
-    _require(len(offsets) == len(max_lengths) == 1, name, "one jagged axis")
-    _require(values.dtype in _NUMBERS, name, f"the dtypes {_NUMBERS}")
+    require(len(offsets) == len(max_lengths) == 1, "one jagged axis")
+    require_dtypes(NUMBERS, values)
     pad: Callable[..., Tensor] = torch.ops.serra.jagged_to_padded_dense.default
     # A batch of empty segments is often padded to 0, and Serra's bounds start at 1.
     if isinstance(max_lengths[0], int) and max_lengths[0] == 0:
@@ -48,16 +38,20 @@ def _jagged_to_padded_dense(
 def _dense_to_jagged(
     dense: Tensor, x_offsets: list[Tensor], total_L: int | None = None
 ) -> tuple[Tensor, list[Tensor]]:
-    _require(len(x_offsets) == 1, "dense_to_jagged", "one jagged axis")
-    _require(dense.dtype in _NUMBERS, "dense_to_jagged", f"the dtypes {_NUMBERS}")
+    require(len(x_offsets) == 1, "one jagged axis")
+    require_dtypes(NUMBERS, dense)
     return torch.ops.serra.dense_to_jagged.default(dense, x_offsets[0], total_L), x_offsets
 
 
 def _asynchronous_complete_cumsum(t_in: Tensor) -> Tensor:
-    supported = t_in.dim() == 1 and t_in.dtype in _INTEGERS
-    _require(supported, "asynchronous_complete_cumsum", "int32 or int64 of rank 1")
+    supported = t_in.dim() == 1 and t_in.dtype in INTEGERS
+    require(supported, "int32 or int64 of rank 1")
     offsets: Tensor = torch.ops.serra.asynchronous_complete_cumsum.default(t_in)
     return offsets
+
+
+def _jagged_2d_to_dense(values: Tensor, offsets: Tensor, max_sequence_length: int) -> Tensor:
+    return _jagged_to_padded_dense(values, [offsets], [max_sequence_length])
 
 
 _CONVERSIONS: dict[str, Function] = {
@@ -69,36 +63,6 @@ _CONVERSIONS: dict[str, Function] = {
 }
 
 
-class _LateImportGuard:
-    """FBGEMM's libraries abort the process if an operator of theirs is already defined."""
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
-        if name == _PACKAGE and importlib.machinery.PathFinder.find_spec(name):
-            raise ImportError(
-                f"{name} could not be imported when register_as_fbgemm() ran, so Serra has defined "
-                "its operators. It can be imported in a new process."
-            )
-
-
-def _load_fbgemm() -> None:
-    """Its libraries must define their operators before Serra does, however late it is imported."""
-    try:
-        importlib.import_module(_PACKAGE)
-    except Exception as error:
-        if not (isinstance(error, ModuleNotFoundError) and error.name == _PACKAGE):
-            warnings.warn(f"FBGEMM does not load, so Serra runs alone: {error}", stacklevel=4)
-        sys.meta_path.insert(0, _LateImportGuard())
-
-
-def _or_else(route: Function, original: Any, keys: torch.DispatchKeySet, *values: Any) -> Any:
-    try:
-        return route(*values)
-    except _Unsupported:
-        if original is None:
-            raise
-    return original.call_boxed(keys, *values)
-
-
 def _taking_bound_0(name: str) -> Function:
     """The longest of a batch of empty segments is 0, and Serra's bounds start at 1."""
     op = getattr(torch.ops.serra, name).default
@@ -107,6 +71,11 @@ def _taking_bound_0(name: str) -> Function:
     jagged = names.index("b") if "b" in names else 0
 
     def route(*values: Any) -> Any:
+        if name == "sll_jagged_jagged_bmm_jagged_out" and values[0].is_meta:
+            # With real offsets, the shape is known. The sums give the operands their gradients.
+            offsets = values[names.index("z_offsets")]
+            if not offsets.is_meta:
+                return values[0].new_empty(int(offsets[-1])) + values[0].sum() + values[1].sum()
         if values[bound] != 0 or values[jagged].numel() != 0:
             return op(*values)
         # Dense arguments that reach to the bound grow with it.
@@ -149,30 +118,13 @@ def _route_conversion(library: torch.library.Library, schema: str, route: Functi
         # FBGEMM may have been built for the CPU alone.
         originals.setdefault("CUDA", None)
     for key, original in originals.items():
-        library.impl(name, functools.partial(_or_else, route, original), key, with_keyset=True)
+        library.impl(name, functools.partial(or_else, name, route, original), key, with_keyset=True)
 
 
-@functools.cache
-def _register() -> torch.library.Library:
-    """The cache also keeps the library, whose registrations would end with it."""
-    _load_fbgemm()
-    library = torch.library.Library("fbgemm", "FRAGMENT")
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-        for name, schema in schemas().items():
-            if name.startswith("sll_"):
-                _route_sll(library, name, schema)
-        for schema, route in _CONVERSIONS.items():
-            _route_conversion(library, schema, route)
-    # torch.compile's caches know an operator only by name, and these now mean something else.
-    torch.compiler.config.cache_key_tag += "+serra"
-    return library
-
-
-def register_as_fbgemm() -> None:
-    """Makes calls of FBGEMM's jagged operators run on Serra, for the rest of the process.
-
-    They are the 14 `torch.ops.fbgemm.sll_*`, `jagged_to_padded_dense`, `dense_to_jagged` and
-    `asynchronous_complete_cumsum`. FBGEMM may be absent, or be imported before or after.
-    """
-    _register()
+def register(library: torch.library.Library) -> None:
+    for name, schema in schemas().items():
+        if name.startswith("sll_"):
+            _route_sll(library, name, schema)
+    for schema, route in _CONVERSIONS.items():
+        _route_conversion(library, schema, route)
+    override(library, "jagged_2d_to_dense", _jagged_2d_to_dense)
