@@ -52,12 +52,11 @@ DEVICE_TEST_CASE("masked, wrapped, gathered and dequantised operands are copied 
     CHECK(relative_error(download(c), expected) <= tolerance(DType::f32));
     if (device.is_cpu())
       continue;
-    CHECK_THAT(latest_ptx(), Contains("cp.async") && !Contains("ld.global.v"));
+    // Only the table is read by plain loads.
+    CHECK_THAT(latest_ptx(),
+               Contains("cp.async") && !Contains("ld.global.v") && !Contains("ld.global.b16"));
     if (device.compute_capability() == 90 && form == 0 && dtype == DType::f16)
       CHECK_THAT(latest_ptx(), Contains("cp.async.bulk.tensor"));
-    // Only the table is read by plain loads, unless a producer meets a matrix that TMA cannot take.
-    if (latest_ptx().find("cp.async.bulk.tensor") == std::string::npos)
-      CHECK_THAT(latest_ptx(), !Contains("ld.global.b16"));
   }
 }
 
@@ -231,4 +230,33 @@ DEVICE_TEST_CASE("the host rounds to 8-bit floats as kernels do", "[ports]") {
                                    [&](const Tile& x) { return cast(x, dtype); });
     CHECK(relative_error(rounded, download(upload({}, dtype, inputs))) == 0);
   }
+}
+
+DEVICE_TEST_CASE("a mask that wraps around hides what it says, and stores keep their order",
+                 "[ports]") {
+  const Tensor x = Tensor::full(stream, DType::f32, {32}, 1),
+               y = Tensor::zeros(stream, DType::f32, {32});
+  Kernel("wraps", [](const Ptr<>& in, const Ptr<>& out, const Scalar<i32>& n) {
+    Tile j = n + arange(32);
+    store(out, sum(load(in + (j - n), j >= 0)));
+  }).launch(stream, 1, x, y, INT32_MAX - 7);
+  CHECK(download(y)[0] == 8);
+
+  Kernel("meets", [](const Ptr<>& out) {
+    Tile at = expand_dims(arange(2), 1) * 15 + 2 * arange(8);
+    store(out + at, 1);
+    store(out + at + 1, 2);
+  }).launch(stream, 1, y);
+  CHECK(download(y)[15] == 2);
+}
+
+DEVICE_TEST_CASE("offsets from an address do not wrap at 32 bits", "[ports]") {
+  // The address is 2^32 bytes before the tensor.
+  const Tensor x = Tensor::full(stream, DType::u8, {16}, 7),
+               y = Tensor::zeros(stream, DType::u8, {16});
+  Kernel("far", [](const Ptr<u64>& table, const Ptr<u8>& out, const Scalar<i32>& root) {
+    store(out + arange(16),
+          load(pointer_at<u8>(load(table) - (u64{1} << 32)) + root * root + arange(16)));
+  }).launch(stream, 1, address_table(stream, {x}), y, 65536);
+  CHECK(download(y) == Values(16, 7));
 }

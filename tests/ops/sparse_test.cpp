@@ -91,6 +91,8 @@ DEVICE_TEST_CASE("positions are summed, numbered and inverted", "[sparse]") {
   CHECK(call("asynchronous_exclusive_cumsum", {{"t_in", call.integers({3, -5, 4})}})[0] ==
         Values{0, 3, -2});
 
+  CHECK(call("asynchronous_inclusive_cumsum", {{"t_in", call.integers({})}})[0].empty());
+
   Numbers reversed(lengths.size()), positions, sources;
   std::iota(reversed.rbegin(), reversed.rend(), 0);
   for (const i64 length : lengths)
@@ -172,7 +174,7 @@ DEVICE_TEST_CASE("ids go to their buckets in order", "[sparse]") {
   const Named common{{"indices", call.integers(ids)},
                      {"lengths", call.integers(lengths)},
                      {"block_sizes", call.integers(sizes)},
-                     {"buckets", i64{3}}};
+                     {"my_size", i64{3}}};
   for (const bool is_uneven : {false, true}) {
     CAPTURE(is_uneven);
     Named named = common;
@@ -263,7 +265,7 @@ DEVICE_TEST_CASE("ids are permuted and bucketed in an exported graph", "[sparse]
                               {{"indices", moved[0]},
                                {"lengths", moved[1]},
                                {"block_sizes", g.input("sizes", DType::i64, {2})},
-                               {"buckets", i64{2}}})[0]);
+                               {"my_size", i64{2}}})[0]);
   const TemporaryDirectory folder;
   Exporter exporter({device.is_cpu() ? "x86-64-v2" : "sm_80"});
   graph::add_model(exporter, "model", g);

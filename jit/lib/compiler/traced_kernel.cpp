@@ -110,7 +110,9 @@ TracedKernel::TracedKernel(const Signature& signature, const Kernel::Body& body,
   mlir::Operation* kernel = module_->lookupSymbol(entry);
   if (hazards.overlap)
     kernel->setAttr(mlir::tile::kOverlappingAttr, mlir::UnitAttr::get(&context_));
-  if (hazards.overflow)
+  // No launch can tell how large the tensor at an address is.
+  const auto at_address = [](mlir::tile::IntToPtrOp) { return mlir::WalkResult::interrupt(); };
+  if (hazards.overflow || kernel->walk(at_address).wasInterrupted())
     mlir::tile::widenOffsets(kernel);
 }
 

@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 namespace serra::plan {
 namespace {
@@ -33,6 +34,28 @@ i64 read(const Integers& vector, Reading reading, i64 at) {
                                      : std::max<i64>(length - 1, 0);
 }
 
+/// Whether a vector surely passes a check of `within` or `total`. With no early exit, this runs in
+/// vectors.
+bool passes_quickly(const Integers& vector, Check::Kind kind, i64 limit) {
+  std::uint64_t bits = 0, sum = 0;
+  const std::uint64_t last =
+      kind == Check::Kind::within ? static_cast<std::uint64_t>(limit) - 1 : 0;
+  vector.visit([&](const auto& element) {
+    std::uint64_t all = 0, margins = 0, total = 0;
+    for (i64 at = 0, size = vector.size(); at < size; ++at) {
+      const auto value = static_cast<std::uint64_t>(element(at));
+      all |= value;
+      margins |= last - value;
+      total += value;
+    }
+    bits = kind == Check::Kind::within ? all | margins : all;
+    sum = total;
+  });
+  if (kind == Check::Kind::within)
+    return limit > 0 && bits <= INT64_MAX;
+  return bits <= INT32_MAX && vector.size() <= INT32_MAX && std::cmp_less_equal(sum, limit);
+}
+
 std::optional<Fault> first_fault(const Stream& stream, const Check& check,
                                  std::span<const Tensor* const> tensors,
                                  std::span<const i64> limits) {
@@ -44,6 +67,10 @@ std::optional<Fault> first_fault(const Stream& stream, const Check& check,
     vectors[i] = {stream, *tensors[i]};
     count = std::min(count, vectors[i].size() - (check.series[i].reading != Reading::elements));
   }
+  if ((check.kind == Check::Kind::within || check.kind == Check::Kind::total) &&
+      check.series[0].reading == Reading::elements &&
+      passes_quickly(vectors[0], check.kind, limits[0]))
+    return std::nullopt;
   for (i64 at = 0; at < count; ++at) {
     const auto series = [&](int i) { return read(vectors[i], check.series[i].reading, at); };
     const i64 value = series(0);

@@ -134,16 +134,20 @@ void VectorLowering::lowerHistogram(HistogramOp op) {
   int64_t bins = op.getType().getNumElements();
   RankedTensorType type = op.getSource().getType();
   Type i32 = b.getI32Type();
-  // What is outside is counted past the last bin, which needs no branch.
-  Value counts = allocate(op.getType().clone({bins + 1})),
-        places = allocate(type.clone({widthFor(type.getShape())}));
+  // What is outside is counted past the last bin, which needs no branch. Counting is a pass of its
+  // own, since a count whose address comes late holds up the next.
+  Value counts = allocate(op.getType().clone({bins + 1})), places = allocate(type);
   forEachVector(bins, Extent(1),
                 [&](const Position& at) { write(b.i32(0), counts, op.getType(), at); });
   forEachVector(type.getShape(), Extent(type.getRank()), [&](const Position& at) {
-    Value values = evaluateWide(op.getSource(), at);
-    b.store(arith::MinUIOp::create(b, values, b.integer(values.getType(), bins)), places, 4);
-    for (unsigned lane = 0; lane < at.width; ++lane) {
-      Value count = b.advance(counts, i32, b.load(i32, b.advance(places, i32, b.i64(lane)), 4));
+    Value values = evaluate(op.getSource(), at);
+    write(arith::MinUIOp::create(b, values, b.integer(values.getType(), bins)), places, type, at);
+  });
+  int64_t group = std::min<int64_t>(type.getNumElements(), 2 * kUnroll);
+  b.loop(b.i64(0), b.i64(type.getNumElements()), group, [&](Value first) {
+    for (int64_t i = 0; i < group; ++i) {
+      Value place = b.load(i32, address(places, flattened(type), b.add(first, i)), 4);
+      Value count = b.advance(counts, i32, place);
       b.store(b.add(b.load(i32, count, 4), 1), count, 4);
     }
   });

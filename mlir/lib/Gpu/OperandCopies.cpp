@@ -115,7 +115,8 @@ Value copiedBuffer(Operation* op) {
   return {};
 }
 
-void copyOperandSources(scf::ForOp loop, IndexAnalysis& indices) {
+SmallVector<std::pair<Operation*, unsigned>> operandSources(scf::ForOp loop,
+                                                            IndexAnalysis& indices) {
   SetVector<Operation*> sources;
   for (MmaOp product : loop.getOps<MmaOp>())
     for (Value operand : Values{product.getLhs(), product.getRhs()})
@@ -137,7 +138,11 @@ void copyOperandSources(scf::ForOp loop, IndexAnalysis& indices) {
         predictor.canRunAhead(load))
       if (unsigned length = copyLength(load, indices))
         copies.emplace_back(load, length);
-  for (auto [load, length] : copies)
+  return copies;
+}
+
+void copyOperandSources(scf::ForOp loop, IndexAnalysis& indices) {
+  for (auto [load, length] : operandSources(loop, indices))
     makeCopy(load, length);
 }
 

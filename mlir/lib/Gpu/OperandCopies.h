@@ -25,8 +25,12 @@ private:
 /// The buffer that `op` starts a copy to, or null.
 Value copiedBuffer(Operation* op);
 
-/// Makes asynchronous copies of the loads and gathers from which a loop computes the operands of
-/// its products, as when it follows a page table or dequantises. They have no waits yet.
+/// The loads and gathers from which a loop computes the operands of its products, as when it
+/// follows a page table or dequantises, and that could be copies. Each has the elements that one
+/// copy moves.
+SmallVector<std::pair<Operation*, unsigned>> operandSources(scf::ForOp loop,
+                                                            IndexAnalysis& indices);
+/// Makes asynchronous copies of those. They have no waits yet.
 void copyOperandSources(scf::ForOp loop, IndexAnalysis& indices);
 
 } // namespace mlir::tile

@@ -11,6 +11,7 @@
 // next program. A tensor map has the bounds of the kernel's own view, so a neighbouring segment is
 // never read. A kernel that does not qualify keeps its cp.async copies.
 
+#include "mlir/lib/Gpu/OperandCopies.h"
 #include "mlir/lib/Gpu/Partitions.h"
 #include "mlir/lib/Gpu/ScalarSlice.h"
 #include "mlir/lib/Gpu/SharedAccess.h"
@@ -204,6 +205,14 @@ struct SpecializeWarps : impl::SpecializeWarpsBase<SpecializeWarps> {
   void runOnOperation() override {
     // Fewer warps leave room for several programs, which already hide each other's loads.
     if (!getOperation()->hasAttr(kWarpgroupsAttr) || numWarps(getOperation()) != kConsumerWarps)
+      return markAllAnalysesPreserved();
+    // TMA cannot gather or dequantise, and the consumers would wait for each such load.
+    IndexAnalysis indices(getOperation());
+    auto needsCopies = [&](scf::ForOp loop) {
+      return operandSources(loop, indices).empty() ? WalkResult::advance()
+                                                   : WalkResult::interrupt();
+    };
+    if (getOperation().walk(needsCopies).wasInterrupted())
       return markAllAnalysesPreserved();
     // Take the deepest pipeline that fits in shared memory.
     for (unsigned depth = stages; depth >= 2; --depth) {

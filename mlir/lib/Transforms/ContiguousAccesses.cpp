@@ -135,11 +135,20 @@ void gatherInMemoryOrder(func::FuncOp kernel) {
 void pairWindows(func::FuncOp kernel) {
   Algebra algebra;
   SetVector<Operation*> windows;
+  std::optional<IndexAnalysis> indices;
+  // With an odd step between rows, the two stores could meet, and their order would matter.
+  auto keepsParity = [&](WindowOpInterface window) {
+    if (!indices)
+      indices.emplace(kernel);
+    return llvm::all_of_zip(
+        window.getStrides(), window.getTileType().getShape(),
+        [&](Value stride, int64_t size) { return size == 1 || indices->isMultiple(stride, 2); });
+  };
   kernel.walk([&](WindowOpInterface window) {
     if (getConstantIntValue(window.getStrides().back()) == 2 &&
         isModest(window.getIndex().back()) &&
         2 * window.getTileType().getNumElements() <= kMaxTileElements &&
-        window.getTileType().getShape().back() > 1)
+        window.getTileType().getShape().back() > 1 && (isa<LoadOp>(window) || keepsParity(window)))
       windows.insert(window);
   });
   DenseSet<Operation*> merged;

@@ -134,11 +134,18 @@ private:
     for (size_t next = 0; next < parts.size(); ++next)
       parts.insert_range(
           llvm::make_filter_range(parts[next].getDefiningOp()->getOperands(), isTile));
-    if (parts.contains(withoutShape(positions)))
-      return true;
-    // The same sum may be written as `p + start + i`, with the start in the base.
     std::optional<Affine> compared = algebra.wideAffine(positions), place = algebra.affine(offsets);
     Polynomial distance = algebra.ofPointer(op->getOperand(0)).second + place->start;
+    // The start must not cancel there.
+    auto stays = [&](const auto& term) {
+      return distance.terms.contains(term.first) ||
+             (term.first.empty() && llvm::isInt<24>(static_cast<int64_t>(term.second)));
+    };
+    if (parts.contains(withoutShape(positions)))
+      return llvm::any_of(place->steps, [&](const Polynomial& step) {
+        return step != 0 && llvm::all_of((compared->start * step).terms, stays);
+      });
+    // The same sum may be written as `p + start + i`, with the start in the base.
     return !compared->mayWrap && llvm::any_of(place->steps, [&](const Polynomial& step) {
       return step != 0 && llvm::all_of((compared->start * step).terms, [&](const auto& term) {
                return llvm::is_contained(distance.terms, term);

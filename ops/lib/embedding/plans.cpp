@@ -24,8 +24,8 @@ struct Grouping {
     p.fill(both.select(0, 0), -1);
     p.launch("embedding_list_items", batch.grid(),
              {batch.bags(), list({batch.per_sample_weights}), both.select(0, 0), origins, counter,
-              shift, by_set ? keys : 0, batch.pooling, by_set, batch.bags_per_program(), 32,
-              list({batch.summary})},
+              shift, by_set ? keys : 0, batch.pooling, by_set, batch.bags_per_program(),
+              select(is_cpu(), 8, 32), is_cpu(), list({batch.summary})},
              one_warp);
     items = sort_items(p, both, shift, key_bits);
   }
@@ -89,7 +89,8 @@ void plan_update(Planner& p, const BatchArrays& batch) {
               batch.max_width <= batch.tile_width(),
               batch.alignment(),
               rows.per_program,
-              batch.tile_width()},
+              batch.tile_width(),
+              is_cpu()},
              one_warp);
   });
 }

@@ -17,7 +17,7 @@ void launch_segments(Planner& p, const std::string& kernel, const Array& out,
                      plan::Arguments arguments, bool checks) {
   // Most segments of ids are shorter than a tile.
   const Expr share = select(is_cpu(), 8192, 512);
-  arguments.insert(arguments.end(), {share, select(is_cpu(), 8, 32)});
+  arguments.insert(arguments.end(), {share, select(is_cpu(), 8, 32), is_cpu()});
   p.launch(kernel, {ceil_div(out.size(0), share)}, arguments, {.warps = 1, .checks = checks});
 }
 
@@ -68,7 +68,7 @@ void sum_lengths(Planner& p, const Array& out, const Array& lengths, bool checks
   // A usual batch is one chunk and one launch. A huge one has one tile's worth of chunks.
   constexpr int BM = 1024;
   const Expr chunk = max(16, ceil_div(out.size(0), BM * BM)) * BM;
-  const Expr chunks = ceil_div(out.size(0), chunk);
+  const Expr chunks = max(ceil_div(out.size(0), chunk), 1);
   const Array sums = p.scratch(lengths.dtype, {chunks - 1});
   p.when_needed(chunks > 1, [&] {
     p.launch("chunk_sums", {chunks - 1}, {lengths, sums, chunk, BM}, {.checks = false});

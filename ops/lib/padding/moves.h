@@ -12,7 +12,7 @@ struct MoveTiles {
 MoveTiles row_tiles(const Expr& width);
 MoveTiles block_tiles();
 
-/// Launches a kernel that calls `fill_segments` on `out`. Its last arguments are the two sizes.
+/// Launches a kernel that calls `fill_segments` on `out`. Its last arguments are the `Shares`.
 void launch_segments(Planner& p, const std::string& kernel, const Array& out,
                      plan::Arguments arguments, bool checks = true);
 

@@ -21,11 +21,27 @@ void select_rows(const Dense<>& x, const Dense<>& indices, const Dense<>& out, C
   store(out, {row, column}, load(element(x, index) + columns * x.stride(1), exists, 0));
 }
 
+/// The same for wide rows on a CPU, which is fastest along each.
+void select_long_rows(const Dense<>& x, const Dense<>& indices, const Dense<>& out, Const<int> BM,
+                      Const<int> BD) {
+  Tile first = program_id(0) * BM;
+  for (Tile row : range(first, minimum(first + BM, out.rows()))) {
+    Tile index = load(indices, {row});
+    for (Tile column : range(0, x.size(1), BD))
+      store(out, {row, column}, load(x, {index, column}, {1, BD}));
+  }
+}
+
 void select_elements(const Jagged<>& x, const Dense<>& indices, const Jagged<>& out,
-                     Const<int> share, Const<int> BM) {
-  fill_segments(out.values(), out.offsets(), share, BM, [&](const Tile& segment, const Tile& at) {
-    return load(x.segment(load(indices, {segment}, {}, -1)), {at}, {BM});
-  });
+                     Const<int> share, Const<int> BM, Const<bool> overshoots) {
+  fill_segments(out.values(), out.offsets(), {share, BM, overshoots},
+                [&](const Tile& segment, const Tile& at) {
+                  // What is read past a segment is not kept. Spare rows have no index, and become
+                  // 0.
+                  Tile first = cast<i64>(load(x.offsets(), {load(indices, {segment})}));
+                  return load(x.values(), {select(segment < indices.rows(), first + at, -int{BM})},
+                              {BM});
+                });
 }
 
 void select_segments(const Jagged<>& x, const Dense<>& indices, const Jagged<>& out, Const<int> BM,
@@ -107,6 +123,7 @@ void sum_column_uses(const Dense<>& grad, const Dense<>& starts, const Dense<>& 
 
 const jit::Definition definitions[] = {
     {"select_rows", select_rows},
+    {"select_long_rows", select_long_rows},
     {"select_elements", select_elements},
     {"sum_row_uses", sum_row_uses},
     {"column_ends", column_ends},

@@ -32,8 +32,15 @@ const HostFunction selected_rows("selected_rows", [](const HostCall& call) -> i6
 
 void copy_rows(Planner& p, const Array& out, const Array& x, const Array& indices, bool checks) {
   const auto [rows, columns] = row_tiles(out.size(1));
-  p.launch("select_rows", {ceil_div(out.size(0), rows), ceil_div(out.size(1), columns)},
-           {x, indices, out, rows, columns}, {.checks = checks});
+  const Expr is_long = is_cpu() && out.size(1) >= 16;
+  p.when(is_long, [&] {
+    p.launch("select_long_rows", {ceil_div(out.size(0), 8)}, {x, indices, out, 8, min(columns, 64)},
+             unchecked);
+  });
+  p.when(!is_long, [&] {
+    p.launch("select_rows", {ceil_div(out.size(0), rows), ceil_div(out.size(1), columns)},
+             {x, indices, out, rows, columns}, {.checks = checks});
+  });
 }
 
 /// Gives the sorted items of `list_uses`, and their shift.

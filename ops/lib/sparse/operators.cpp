@@ -73,8 +73,10 @@ void invert_permute(Planner& p) {
   p.check(Rule::within, {{permute}}, {size}, {"permute[{0}] is {1}, but there are {2} positions"});
   const Array out = p.output(permute.dtype, {size});
   p.fill(out, -1);
-  p.launch("invert_permutation", {ceil_div(size, 4096)}, {permute, out, 4096},
-           {.warps = 8, .checks = false});
+  // Threads that scatter into one array would fight over its lines.
+  const Expr share = select(is_cpu(), max(size, 1), vector_tile);
+  p.launch("invert_permutation", {ceil_div(size, share)},
+           {permute, out, share, select(is_cpu(), 1, vector_tile)}, unchecked);
   p.check(Rule::within, {{out}}, {size}, {"permute repeats a position, and leaves out {0}"});
   p.when(!is_cpu(), [&] { p.launch("only_check", {1}, {out}); });
 }
@@ -148,8 +150,8 @@ void bucketize(Planner& p) {
   const Array ids = integers(p, "indices"), lengths = integers(p, "lengths"),
               sizes = integers(p, "block_sizes");
   const Expr count = ids.size(0), bags = lengths.size(0), features = sizes.size(0),
-             buckets = p.number("buckets");
-  p.require(buckets >= 1 && buckets <= INT32_MAX, "buckets must be 1 to 2^31 - 1, got {}",
+             buckets = p.number("my_size");
+  p.require(buckets >= 1 && buckets <= INT32_MAX, "my_size must be 1 to 2^31 - 1, got {}",
             {buckets});
   p.require(features > 0, "block_sizes must have an element for each feature, and has none");
   require_countable(p, ids, count);
@@ -198,7 +200,7 @@ void bucketize(Planner& p) {
   p.check(Rule::within, {{spare_bags}}, {1},
           {"batch_sizes must add up to the number of lengths, but leave {1}"});
   p.check(Rule::within, {{spare_blocks}}, {1},
-          {"total_num_blocks[{0}] must be a positive multiple of buckets"});
+          {"total_num_blocks[{0}] must be a multiple of my_size, and positive"});
 
   const Expr BS = select(is_cpu(), 256, 32), BM = select(is_cpu(), 1, 32);
   p.fill(counts, 0);
@@ -274,7 +276,7 @@ Passes define_exact(std::string schema, std::function<void(Planner&)> forward) {
                  "broadcast_indices=False, int? output_size=None) -> Tensor",
                  reorder_indices),
     define_exact("bucketize_sparse_features(Tensor indices, Tensor lengths, Tensor block_sizes, "
-                 "int buckets, Tensor? batch_sizes=None, Tensor? total_num_blocks=None, Tensor? "
+                 "int my_size, Tensor? batch_sizes=None, Tensor? total_num_blocks=None, Tensor? "
                  "boundaries=None, Tensor? boundary_offsets=None, bool keep=False, Tensor? "
                  "keep_per_feature=None) -> (Tensor, Tensor, Tensor, Tensor)",
                  bucketize),

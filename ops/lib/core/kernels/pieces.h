@@ -16,9 +16,17 @@ inline Pointer element(const View& vector, const Tile& position) {
   return vector.data() + cast<i64>(position) * vector.stride(0);
 }
 
-/// Writes this program's `share` of the vector `out`, in which segments begin at `starts`. The last
+/// How `launch_segments` divides the work.
+struct Shares {
+  int share, BM;
+  /// Whether whole tiles are written, for the next segment to write over. A CPU's masked stores
+  /// are slow.
+  bool overshoots;
+};
+
+/// Writes this program's share of the vector `out`, in which segments begin at `starts`. The last
 /// one runs to the end. `make` gives BM elements of a segment, from a position within it.
-void fill_segments(const View& out, const View& starts, int share, int BM,
+void fill_segments(const View& out, const View& starts, const Shares& shares,
                    const std::function<Tile(const Tile& segment, const Tile& position)>& make);
 
 } // namespace serra::ops

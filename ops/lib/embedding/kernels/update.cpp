@@ -123,6 +123,26 @@ private:
   int BD_;
 };
 
+/// Touches the rows that this program will update. Each update waits for memory, and is too long
+/// for a CPU to run ahead to the next, but here many rows are under way at once.
+void warm_rows(const Contributions& terms, const View& table, const View* row_state, int BP) {
+  constexpr int line_bytes = 64, most_lines = 8;
+  const int step = line_bytes / size_of(table.dtype()),
+            lines = std::clamp(terms.BD / step, 1, most_lines);
+  const View& layout = terms.bags[2];
+  Tile items = load(terms.items.items, {program_id(0) * BP}, {BP}, -1), is_live = items >= 0;
+  Tile id = select(is_live, items >> terms.items.shift, 0);
+  Tile position = items & ((scalar<i64>(1) << terms.items.shift) - 1);
+  Tile feature = load(terms.origins[int{Origin::feature}].data() + position, is_live);
+  auto field = [&](int which) { return load(layout.data() + feature * layout.stride(0) + which); };
+  Tile first = field(Field::start) + (id - field(Field::first_id)) * field(Field::pitch);
+  Tile touched = expand_dims(first, 1) + arange(lines) * step;
+  load_volatile(table.data() + clamp(touched, 0, table.rows() - 1), table.rows() > 0,
+                MemoryOrder::relaxed);
+  if (row_state)
+    load_volatile(row_state->data() + id, is_live, MemoryOrder::relaxed);
+}
+
 void update(const DenseList<>& tables, const DenseList<>& cache, const DenseList<f32>& state,
             const DenseList<>& bags, const Dense<i64>& sorted, const Dense<i32>& origins,
             const Dense<>& gradient, const Dense<f32>& chunk_sums, const Dense<i64>& counters,
@@ -131,7 +151,7 @@ void update(const DenseList<>& tables, const DenseList<>& cache, const DenseList
             const Scalar<f32>& max_gradient, const Scalar<f32>& max_norm, const Scalar<i64>& seed,
             Const<TableOptimizer> optimizer, Const<DecayMode> decay_mode, Const<bool> clips,
             Const<bool> limits_norm, Const<bool> stochastic, Const<bool> one_strip,
-            Const<int> multiple, Const<int> BP, Const<int> BD) {
+            Const<int> multiple, Const<int> BP, Const<int> BD, Const<bool> warms) {
   const Contributions terms{
       {sorted, shift}, bags, origins, gradient, clips ? Tile(max_gradient) : Tile(), multiple, BD};
   const Rounding rounding(stochastic, seed, counters);
@@ -195,6 +215,8 @@ void update(const DenseList<>& tables, const DenseList<>& cache, const DenseList
     if (limits_norm)
       stored.limit_norm(max_norm);
   };
+  if (warms)
+    warm_rows(terms, tables[0], squares_kind == StateKind::per_row ? &state.back() : nullptr, BP);
   terms.items.for_each_run(BP, [&](const Tile& id, const Span& run) {
     if_(
         run.end - run.begin <= chunk_items, [&] { update_row(id, run, false); },

@@ -12,8 +12,8 @@ namespace {
 
 /// out[offsets[b] + i] = i, plus sources[permute[b]] if those two are given.
 void number_segments(const Dense<>& offsets, const DenseList<>& origins, const Dense<>& out,
-                     Const<int> share, Const<int> BM) {
-  fill_segments(out, offsets, share, BM, [&](const Tile& segment, const Tile& at) {
+                     Const<int> share, Const<int> BM, Const<bool> overshoots) {
+  fill_segments(out, offsets, {share, BM, overshoots}, [&](const Tile& segment, const Tile& at) {
     if (origins.empty())
       return at + arange(BM);
     Tile first = load(origins[1], {load(origins[0], {segment})});
@@ -21,9 +21,13 @@ void number_segments(const Dense<>& offsets, const DenseList<>& origins, const D
   });
 }
 
-void invert_permutation(const Dense<>& permute, const Dense<>& out, Const<int> BM) {
-  Tile at = program_id(0) * BM, place = load(permute, {at}, {BM}, -1);
-  store(element(out, place), at + arange(BM), (place >= 0) & (place < out.rows()));
+void invert_permutation(const Dense<>& permute, const Dense<>& out, const Scalar<i64>& share,
+                        Const<int> BM) {
+  Tile first = program_id(0) * share;
+  for (Tile at : range(first, first + share, BM)) {
+    Tile place = load(permute, {at}, BM == 1 ? Shape() : Shape{BM}, -1);
+    store(element(out, place), BM == 1 ? at : at + arange(BM), (place >= 0) & (place < out.rows()));
+  }
 }
 
 /// Its launch is there for the checks that a GPU makes within it.

@@ -16,10 +16,11 @@ Tile position_of(const Tile& item) {
 }
 
 void make_keys(const Jagged<>& ids, const Dense<>& first_rows, const Dense<i64>& keys,
-               Const<int> share, Const<int> BM) {
-  fill_segments(keys, ids.offsets(), share, BM, [&](const Tile& feature, const Tile& at) {
-    return cast<i64>(load(ids.segment(feature), {at}, {BM})) + load(first_rows, {feature});
-  });
+               Const<int> share, Const<int> BM, Const<bool> overshoots) {
+  fill_segments(
+      keys, ids.offsets(), {share, BM, overshoots}, [&](const Tile& feature, const Tile& at) {
+        return cast<i64>(load(ids.segment(feature), {at}, {BM})) + load(first_rows, {feature});
+      });
 }
 
 /// The low halves, or given the items that are sorted by those, the high ones in that order.

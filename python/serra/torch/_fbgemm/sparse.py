@@ -168,10 +168,11 @@ def _bucketize(*values: Any) -> Any:
 
 @_route("block_bucketize_sparse_features_2d_weights")
 def _bucketize_2d(*values: Any) -> Any:
+    results = _bucketize(*values[:7], *values[8:])
     weights, width = values[6], values[7] if values[7:] else 1
     if weights.dim() != 2 or weights.shape[1] != width:
         raise ArgumentError(f"weights must be [indices, {width}], got {weights.shape}")
-    return _bucketize(*values[:7], *values[8:])
+    return results
 
 
 # Ordering pooled columns.
