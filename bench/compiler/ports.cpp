@@ -82,7 +82,7 @@ Pair product() {
     Tile columns = program_id(1) * tile + arange(tile), total = zeros<f32>({tile, tile});
     Pointer left = a + (wraps ? rows % m : rows) * outer + inner * unit;
     Pointer right = b + expand_dims(inner, 1) * outer + (wraps ? columns % n : columns) * unit;
-    for (Tile step : range(ceil_div(k, depth))) {
+    for (const Tile& step : range(ceil_div(k, depth))) {
       Tile across = inner < k - step * depth, down = expand_dims(across, 1);
       total = dot(load(left, wraps ? across : across & (rows < m)),
                   load(right, wraps ? down : down & (columns < n)), total);

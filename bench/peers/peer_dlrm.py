@@ -149,7 +149,9 @@ def main() -> None:
     if min(options.rounds, options.threads, options.rows) < 1:
         parser.error("--rounds, --threads and --rows must be at least 1")
     torch.set_num_threads(options.threads)
-    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    dist.init_process_group(
+        "gloo", store=torch._C._distributed_c10d.HashStore(), rank=0, world_size=1
+    )
 
     steps = {side: make_step(options.rows) for side in SIDES}
     operators = make_operators(options.rows)

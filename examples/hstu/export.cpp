@@ -1,4 +1,4 @@
-// Describes the model of train.py as a graph, and exports it with its weights.
+// Describes the model of model.py as a graph, and exports it with its weights.
 
 #include <serra/serra.h>
 

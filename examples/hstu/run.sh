@@ -4,6 +4,6 @@ set -euo pipefail
 usage="usage: run.sh PYTHON BIN FOLDER [--steps N]"
 python=${1:?$usage} bin=${2:?$usage} folder=${3:?$usage}
 
-"$python" "$(dirname "$0")/train.py" "$folder" "${@:4}"
+"$python" "$(dirname "$0")/model.py" "$folder" "${@:4}"
 "$bin/hstu_export" "$folder/weights.safetensors" "$folder/hstu.serra"
 "$bin/hstu_serve" "$folder/hstu.serra" "$folder/request.safetensors"

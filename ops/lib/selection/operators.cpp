@@ -46,7 +46,8 @@ void copy_rows(Planner& p, const Array& out, const Array& x, const Array& indice
 /// Gives the sorted items of `list_uses`, and their shift.
 std::pair<Array, Expr> sort_uses(Planner& p, const Array& indices, const Expr& choices,
                                  bool checks) {
-  const Expr count = indices.size(0), shift = bit_width(count), bits = bit_width(choices);
+  const Expr& count = indices.size(0);
+  const Expr shift = bit_width(count), bits = bit_width(choices);
   p.require(count <= INT32_MAX && shift + bits < 63, "{} indices are too many for {} choices",
             {count, choices});
   const Array space = sorting_space(p, count);

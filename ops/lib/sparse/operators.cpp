@@ -69,7 +69,7 @@ void expand_permute(Planner& p) {
 
 void invert_permute(Planner& p) {
   const Array permute = integers(p, "permute");
-  const Expr size = permute.size(0);
+  const Expr& size = permute.size(0);
   p.check(Rule::within, {{permute}}, {size}, {"permute[{0}] is {1}, but there are {2} positions"});
   const Array out = p.output(permute.dtype, {size});
   p.fill(out, -1);
@@ -149,8 +149,8 @@ void reorder_indices(Planner& p) {
 void bucketize(Planner& p) {
   const Array ids = integers(p, "indices"), lengths = integers(p, "lengths"),
               sizes = integers(p, "block_sizes");
-  const Expr count = ids.size(0), bags = lengths.size(0), features = sizes.size(0),
-             buckets = p.number("my_size");
+  const Expr &count = ids.size(0), &bags = lengths.size(0), &features = sizes.size(0);
+  const Expr buckets = p.number("my_size");
   p.require(buckets >= 1 && buckets <= INT32_MAX, "my_size must be 1 to 2^31 - 1, got {}",
             {buckets});
   p.require(features > 0, "block_sizes must have an element for each feature, and has none");
@@ -216,7 +216,8 @@ void bucketize(Planner& p) {
 
 void unique(Planner& p) {
   const Array ids = integers(p, "indices");
-  const Expr count = ids.size(0), programs = ceil_div(count, vector_tile);
+  const Expr& count = ids.size(0);
+  const Expr programs = ceil_div(count, vector_tile);
   p.require(count <= INT32_MAX, "there can be at most 2^31 - 1 indices, got {}", {count});
   p.check(Rule::within, {{ids}}, {INT64_MAX}, {"indices[{0}] is {1}, but cannot be negative"});
   const Array first_rows = own_offsets(p, "hash_size_cumsum", INT64_MAX),

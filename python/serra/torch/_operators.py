@@ -78,6 +78,30 @@ def _unknown_size() -> torch.SymInt:
 _is_direct: dict[int, bool] = {}
 
 
+# These are linear in their first argument, which is the only one that has a gradient.
+_LINEAR = {
+    "jagged_index_select",
+    "permute_sparse_data",
+    "segment_sum_csr",
+    "select_columns",
+    "select_rows",
+}
+
+
+class _Transposed(torch.autograd.Function):
+    """The backward pass of such an operator, whose own backward pass is the operator again."""
+
+    @staticmethod
+    def forward(ctx: Any, gradient: Tensor, operator: "_Operator", values: list[Any]) -> Any:
+        ctx.operator, ctx.others = operator, values[1:]
+        return operator.backward_op(gradient, [], [0], *values)[0]
+
+    @staticmethod
+    def backward(ctx: Any, x: Tensor) -> Values:
+        results = ctx.operator.op(x, *ctx.others)
+        return results if ctx.operator.outputs == 1 else results[0], None, None
+
+
 class _Operator:
     def __init__(
         self,
@@ -231,7 +255,8 @@ class _Operator:
         return self.returned(results)
 
     def derive(self, ctx: Any, gradient: Tensor, *_: Tensor) -> Values:
-        refuse_second_derivative(self.name)
+        if self.name not in _LINEAR:
+            refuse_second_derivative(self.name)
         missing = [
             _missing_gradient(gradient, *outline, f"{self.name}: {self.names[at]}")
             for at, outline in ctx.missing.items()
@@ -244,7 +269,10 @@ class _Operator:
                 values[at] = tensor
             for at, shape in ctx.shapes.items():
                 values[at] = gradient.new_empty(()).expand(shape)
-            gradients = self.backward_op(gradient, saved[len(ctx.kept) :], wanted, *values)
+            if torch.is_grad_enabled():
+                gradients = [_Transposed.apply(gradient, self, values)]
+            else:
+                gradients = self.backward_op(gradient, saved[len(ctx.kept) :], wanted, *values)
         return self.spread([*ctx.missing, *wanted], [*missing, *gradients])
 
 
@@ -261,7 +289,7 @@ _define_new()
 
 def load_library(path: str | os.PathLike[str]) -> None:
     """Loads a shared library whose globals call `register_operator`, and defines its operators."""
-    ctypes.CDLL(Path(path).resolve())
+    ctypes.CDLL(str(Path(path).resolve()))
     _define_new()
 
 

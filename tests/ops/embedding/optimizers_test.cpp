@@ -51,6 +51,7 @@ void check_steps(const Stream& stream, i64 width, EmbeddingOptions options) {
   EmbeddingTables tables(stream, {{3, width}}, options);
   tables.randomize(stream, -1, 1, 1);
   std::vector<Row> rows;
+  rows.reserve(3);
   for (i64 row = 0; row < 3; ++row)
     rows.push_back({download(tables.table(0).select(0, row))});
   Values indices(302, 1);

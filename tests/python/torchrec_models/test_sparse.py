@@ -212,3 +212,22 @@ def test_meta_values_with_real_lengths():
         )
     out.sum().backward()
     assert (out.shape, x.grad.shape, y.grad.shape) == ((13,), x.shape, y.shape)
+
+
+def test_regrouped_tensors_may_be_changed_in_place():
+    parts = [reals(1, 73), reals(1, 4)]
+    arguments = ops.kt_regroup_arguments(parts[0], KEYS, WIDTHS, GROUPS)
+    compare(lambda: [each.relu_() for each in ops.permute_multi_embedding(parts, *arguments)])
+
+
+def test_second_derivatives():
+    def penalty(select):
+        torch.manual_seed(0)
+        x = reals(N, 3)
+        (first,) = torch.autograd.grad(select(x).pow(3).sum(), x, create_graph=True)
+        return torch.autograd.grad(first.square().sum(), x)
+
+    expected = penalty(lambda x: x[[3, 4, 0, 1, 2, 3, 4]])
+    with on_serra():
+        actual = penalty(lambda x: ops.jagged_index_select(x, LENGTHS, tensor([2, 0, 2]))[0])
+    torch.testing.assert_close(actual, expected)

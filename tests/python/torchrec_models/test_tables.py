@@ -218,3 +218,30 @@ def test_an_optimizer_that_serra_lacks_goes_back():
         "lacks the optimizer" in each.reason and each.calls == 2
         for each in serra.torch.fbgemm_report()
     )
+
+
+def test_a_gradient_penalty_on_the_dense_layers():
+    def work():
+        module, factor = split_tables(), torch.ones(1, requires_grad=True)
+        torch.autograd.backward((module(*bags()) * factor).square().sum(), create_graph=True)
+        return factor.grad.detach(), module.weights_host
+
+    compare(work)
+
+
+def test_dense_tables_on_a_cpu_give_fbgemms_dtype():
+    module = training.DenseTableBatchedEmbeddingBagsCodegen(
+        SHAPES, FEATURES, use_cpu=True, output_dtype=SparseType.FP16
+    )
+    batch = bags()
+    expected = module(*batch)
+    with registered():
+        torch.testing.assert_close(module(*batch), expected)
+
+
+@pytest.mark.parametrize("shapes", [[(0, 4), (2, 4)], [(2, 4), (0, 4)]])
+def test_an_index_into_an_empty_table_is_repaired_to_nothing(shapes):
+    module = split_tables(shapes, [0, 1])
+    with on_serra():
+        out = module(torch.tensor([1, 1]), torch.tensor([0, 1, 2]))
+    assert out.view(2, 4).any(1).tolist() == [rows > 0 for rows, _ in shapes]

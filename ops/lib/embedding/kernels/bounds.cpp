@@ -102,8 +102,9 @@ void check_indices(const DenseList<>& bags, const Dense<i64>& findings, Const<bo
     Tile bad = (rows < -1) | (rows >= feature.rows);
     if_(max(bad), [&] {
       tally.add(bad, own.begin + at + arange(BM), rows);
+      // An empty table has no row 0.
       if (repairs)
-        store(indices, {at}, select(bad, 0, rows));
+        store(indices, {at}, select(bad, select(feature.rows > 0, 0, -1), rows));
     });
   }
   tally.write(findings[feature.number * num_programs(0) + program_id(0)], feature.number);

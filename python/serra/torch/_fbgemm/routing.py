@@ -52,6 +52,8 @@ def or_else(
     if outer == name and original is not None:
         return original.call_boxed(keys, *values)
     try:
+        if original is not None:
+            require(not torch._C._are_functorch_transforms_active(), "calls outside torch.func")
         return route(*values)
     except Unsupported as refusal:
         if original is None:

@@ -183,7 +183,9 @@ def _permute_pooled(x: Tensor, offsets: Tensor, permute: Tensor, *_inverses: Ten
     if x.numel() == 0:
         return x.clone()
     require(x.dim() == 2, "a matrix")
+    require(permute.numel() == offsets.numel() - 1, "a permutation of all the features")
     require_dtypes(NUMBERS, x)
+    _serra.invert_permute.default(permute)  # It names a repeated feature.
     starts, widths = _rows(offsets[:-1], permute), _rows(offsets.diff(), permute)
     return _serra.select_columns.default(x, starts, widths, x.shape[1])
 
@@ -203,7 +205,7 @@ def _permute_multi(
     starts = _rows(before(in_shapes), permutes[:, 0]) + permutes[:, 2]
     order = torch.argsort(_rows(before(out_shapes), permutes[:, 1]) + permutes[:, 3], stable=True)
     out = _serra.select_columns.default(x, starts[order], permutes[order, 4], sum(widths))
-    return [each.contiguous() for each in out.split(widths, 1)]
+    return [each.clone(memory_format=torch.contiguous_format) for each in out.split(widths, 1)]
 
 
 @_route("regroup_keyed_tensor")
@@ -257,7 +259,9 @@ def _select_samples(
     weights: Tensor | None = None,
     total: int | None = None,
 ) -> list[Tensor]:
-    bags = torch.arange(lengths.numel(), device=indices.device).view(-1, batch_size)
+    bags = torch.arange(lengths.numel(), device=indices.device).view(
+        lengths.numel() // max(batch_size, 1), batch_size
+    )
     chosen = _rows(bags.T, indices).T.reshape(-1)
     new_lengths, moved, weights = _permute_flat(chosen, lengths, values, 1, weights, total)
     return [moved, new_lengths] + ([] if weights is None else [weights])

@@ -14,7 +14,6 @@ from serra import _core
 from serra.torch._fbgemm import layouts
 from serra.torch._fbgemm.layouts import Feature, Features, Numbers, numbers
 from serra.torch._fbgemm.routing import Unsupported, override, require
-from serra.torch._library import refuse_second_derivative
 
 _SUM, _UNPOOLED = 0, 2
 _FATAL = 0
@@ -86,8 +85,8 @@ class _LookupFunction(torch.autograd.Function):
         return out
 
     @staticmethod
+    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        refuse_second_derivative("A lookup in FBGEMM's tables")
         call: _Lookup = ctx.call
         indices, offsets, factors, _ = ctx.saved_tensors
         bags = call.bags(indices, offsets, factors)
@@ -221,6 +220,8 @@ def _split(optimizer: str, named: dict[str, Any]) -> Any:
 def _dense(named: dict[str, Any]) -> Any:
     by_rank = None if named["B_offsets"] is None else named["vbe_B_offsets_rank_per_feature"]
     weights = named["dev_weights"]
+    # There FBGEMM gives fp32 whatever is asked for, and TorchRec's exchanges count on that.
+    require(not weights.is_cpu or named["output_dtype"] == 0, "fp32 outputs of dense CPU tables")
     return _run(
         weights, named, _describe_floats(named, weights, named["weights_offsets"], by_rank)[0]
     )
