@@ -51,6 +51,70 @@ class Case:
         )
 
 
+def sparse_cases(lengths):
+    def random(*shape):
+        return torch.randn(shape, generator=torch.Generator().manual_seed(1))
+
+    B, S = len(lengths), sum(lengths)
+    sizes, offsets, backwards = torch.tensor(lengths), offsets_of(lengths), torch.arange(B).flip(0)
+    ids = torch.arange(S) * 7 % 10
+    bags = torch.arange(B).repeat_interleave(sizes)
+    by_bucket = torch.argsort(ids // 5, stable=True)
+    distinct, reverse = ids.unique(return_inverse=True)
+    shares = (len(distinct) + backwards) // B
+    # Two features, which each request has for one ad.
+    twice, requests = torch.tensor(lengths * 2), torch.arange(B + 1)
+    by_feature = torch.arange(2 * B).view(B, 2).T.flatten()
+
+    def moved(x, sizes, order):
+        return torch.cat([x.split(sizes.tolist())[at] for at in order])
+
+    return {
+        "asynchronous_inclusive_cumsum": Case((sizes,), lambda t: t.cumsum(0)),
+        "asynchronous_exclusive_cumsum": Case((sizes,), lambda t: t.cumsum(0) - t),
+        "offsets_range": Case((offsets, S), lambda: torch.arange(S) - offsets[bags]),
+        "segment_sum_csr": Case(
+            (random(S), offsets),
+            lambda x: torch.stack([each.sum() for each in x.split(lengths)]),
+            (0,),
+        ),
+        "permute_sparse_data": Case(
+            (random(S), sizes, backwards),
+            lambda x: (moved(x, sizes, backwards), sizes.flip(0)),
+            (0,),
+        ),
+        "invert_permute": Case((by_bucket,), lambda order: order.argsort()),
+        "expand_into_jagged_permute": Case(
+            (backwards, offsets, offsets_of(lengths[::-1]), S),
+            lambda: moved(torch.arange(S), sizes, backwards),
+        ),
+        "select_rows": Case((random(B, D), bags), lambda x: x[bags], (0,)),
+        "select_columns": Case(
+            (random(B, D), torch.tensor([4, 0]), torch.tensor([D - 4, 4]), D),
+            lambda x: x.roll(-4, 1),
+            (0,),
+        ),
+        "reorder_batched_ad_lengths": Case((twice, requests, B), lambda: twice[by_feature]),
+        "reorder_batched_ad_indices": Case(
+            (offsets_of(twice), torch.arange(2 * S), offsets_of(twice[by_feature]), requests, B),
+            lambda _, x: moved(x, twice, by_feature),
+        ),
+        "bucketize_sparse_features": Case(
+            (ids, sizes, torch.tensor([5]), 2),
+            lambda: (
+                ids[by_bucket] % 5,
+                torch.bincount(ids // 5 * B + bags, minlength=2 * B),
+                by_bucket.argsort(),
+                ids // 5,
+            ),
+        ),
+        "jagged_unique_indices": Case(
+            (ids, offsets, torch.tensor([0, 10]), torch.tensor([0, 1])),
+            lambda: (F.pad(distinct, (0, S - len(distinct))), shares, offsets_of(shares), reverse),
+        ),
+    }
+
+
 def make_cases(lengths=LENGTHS, bound=BOUND):
     generator = torch.Generator().manual_seed(0)
 
@@ -94,7 +158,7 @@ def make_cases(lengths=LENGTHS, bound=BOUND):
     def qkv(*shape):
         return random(*shape), random(*shape), random(*shape)
 
-    return {
+    return sparse_cases(lengths) | {
         "matmul": Case((random(S, D), random(D, D)), lambda a, b: a @ b),
         "sll_jagged_dense_bmm": Case(
             (random(S, D), random(B, D, 2 * D), offsets, N, False),

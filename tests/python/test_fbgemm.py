@@ -176,7 +176,7 @@ def test_schemas_are_fbgemms():
     for name in SLL:
         ours, theirs = (getattr(each, name).default._schema for each in (torch.ops.serra, fbgemm))
         assert str(ours) == str(theirs).replace("fbgemm::", "serra::")
-    for schema in serra.torch._fbgemm._CONVERSIONS:
+    for schema in serra.torch._fbgemm.jagged._CONVERSIONS:
         assert str(getattr(fbgemm, schema.split("(")[0]).default._schema) == f"fbgemm::{schema}"
 
 

@@ -108,7 +108,8 @@ struct Ads {
     const Expr each = select(broadcasts, requests.batch(), count);
     p.require(each > 0 && bags % max(each, 1) == 0,
               "{} bags are no whole number of features of {} each", {bags, each});
-    return bags / max(each, 1);
+    // Unlike a maximum, this ties no traced graph to one number of ads.
+    return bags / select(each > 0, each, 1);
   }
 
   void move(const Array& out, const Array& x, std::vector<Array> offsets, const Expr& features,

@@ -8,7 +8,8 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 EXAMPLES = HERE.parents[2] / "examples"
-TWO_RANKS = sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"
+TORCHRUN = sys.executable, "-m", "torch.distributed.run"
+TWO_RANKS = *TORCHRUN, "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"
 
 
 def run(*words):

@@ -104,7 +104,9 @@ def _route_conversion(library: torch.library.Library, schema: str, route: Functi
     name = schema.partition("(")[0]
     if not hasattr(torch.ops.fbgemm, name):
         library.define(schema, tags=torch.Tag.pt2_compliant_tag)
-        library.impl(name, route, _COMPOSITE)
+        library.impl(
+            name, functools.partial(or_else, name, route, None), _COMPOSITE, with_keyset=True
+        )
         return
     op = getattr(torch.ops.fbgemm, name).default
     has = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, op.name())
