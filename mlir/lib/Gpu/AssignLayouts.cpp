@@ -266,6 +266,14 @@ private:
     if (choices.lookup(tile) && !reloads)
       return copies[{tile, type}] = ConvertLayoutOp::create(b, tile.getLoc(), type, tile);
 
+    // Every warp would read a small tile in several pieces, each of which uses half of its sectors.
+    if (tile.getDefiningOp<LoadOp>() && isSmall(tile) &&
+        layout.runLength() * elementBytes(type) > kSectorBytes) {
+      Value spread = inLayout(tile, blocked(type, 1, Strength::Default).layout);
+      b.setInsertionPointAfterValue(spread);
+      return copies[{tile, type}] = ConvertLayoutOp::create(b, tile.getLoc(), type, spread);
+    }
+
     Operation* copy = b.clone(*tile.getDefiningOp());
     LinearLayout source = layout;
     if (auto broadcast = dyn_cast<BroadcastOp>(copy))
