@@ -16,10 +16,11 @@ cmake_path(GET tbb_folder PARENT_PATH tbb_folder)
 if(NOT tbb_folder IN_LIST CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES)
   file(CREATE_LINK ${tbb_folder} ${PROJECT_BINARY_DIR}/lib/serra SYMBOLIC)
 endif()
-install(TARGETS serra serra-runtime EXPORT Serra COMPONENT library
+install(TARGETS serra serra-runtime EXPORT Serra RUNTIME_DEPENDENCY_SET library COMPONENT library
   INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(TARGETS serra-simcuda COMPONENT library)
-install(IMPORTED_RUNTIME_ARTIFACTS TBB::tbb DESTINATION ${private_libraries} COMPONENT library)
+install(RUNTIME_DEPENDENCY_SET library DESTINATION ${private_libraries} COMPONENT library
+  PRE_INCLUDE_REGEXES ${SERRA_CARRIED_LIBRARIES} PRE_EXCLUDE_REGEXES .)
 list(TRANSFORM SERRA_PUBLIC_FOLDERS APPEND /include/serra OUTPUT_VARIABLE headers)
 install(DIRECTORY include/serra ${headers} TYPE INCLUDE COMPONENT library)
 
@@ -43,11 +44,18 @@ if(SERRA_BUILD_TOOLS)
     BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "${search_path}")
   install(TARGETS serra-cli serra-opt COMPONENT tools RUNTIME_DEPENDENCY_SET tools)
   install(RUNTIME_DEPENDENCY_SET tools DESTINATION ${private_libraries} COMPONENT tools
-    PRE_INCLUDE_REGEXES ^libzip PRE_EXCLUDE_REGEXES .)
+    PRE_INCLUDE_REGEXES ${SERRA_CARRIED_LIBRARIES} PRE_EXCLUDE_REGEXES .)
   # `serra bench` looks for its peers' scripts here.
   install(DIRECTORY bench/peers/ DESTINATION share/serra COMPONENT tools
     FILES_MATCHING PATTERN *.py PATTERN __pycache__ EXCLUDE)
 endif()
+
+# Some distributions leave debugging information in them that is twenty times their size.
+install(CODE "
+  if(CMAKE_INSTALL_DO_STRIP)
+    file(GLOB carried \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/${private_libraries}/*\")
+    execute_process(COMMAND [[${CMAKE_STRIP}]] --strip-unneeded \${carried})
+  endif()" COMPONENT library)
 
 if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_GENERATOR TGZ)

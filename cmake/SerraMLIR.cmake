@@ -5,7 +5,8 @@ find_package(MLIR 22.1 REQUIRED CONFIG HINTS /usr/lib/llvm-22/lib/cmake/mlir)
 # Where LLVM was built with its shared library, MLIR's static libraries name that as a dependency.
 # Serra is self-contained, so point them at LLVM's static libraries.
 llvm_map_components_to_libnames(SERRA_LLVM_LIBRARIES
-  NVPTXCodeGen NVPTXDesc NVPTXInfo native OrcJIT Passes)
+  AArch64CodeGen AArch64Desc AArch64Info NVPTXCodeGen NVPTXDesc NVPTXInfo
+  X86CodeGen X86Desc X86Info OrcJIT Passes)
 foreach(library IN LISTS MLIR_ALL_LIBS MLIR_EXPORTED_TARGETS)
   if(TARGET ${library})
     get_target_property(needs ${library} INTERFACE_LINK_LIBRARIES)
@@ -18,6 +19,9 @@ endforeach()
 # Only LLVM's solver interface calls Z3, and nothing here calls that.
 get_target_property(needs LLVMSupport INTERFACE_LINK_LIBRARIES)
 list(FILTER needs EXCLUDE REGEX "z3")
+if(SERRA_STATIC_ZSTD)
+  list(TRANSFORM needs REPLACE zstd::libzstd_shared ${SERRA_STATIC_ZSTD})
+endif()
 set_target_properties(LLVMSupport PROPERTIES INTERFACE_LINK_LIBRARIES "${needs}")
 
 add_library(serra_mlir_headers INTERFACE)

@@ -59,6 +59,10 @@ function(serra_configure target)
   target_compile_options(${target} PRIVATE
     -Wall -Wextra -Wno-unused-parameter -Wno-missing-field-initializers
     -fPIC -ffunction-sections -fdata-sections $<$<BOOL:${SERRA_WERROR}>:-Werror>)
+  if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+    # So that text is parsed as on x86-64.
+    target_compile_options(${target} PRIVATE -fsigned-char)
+  endif()
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
   # GCC finds optionals uninitialised inside the standard library's own swap.
   target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
@@ -120,6 +124,8 @@ function(serra_add_component name)
     set(arg_IN serra)
   endif()
   foreach(library IN LISTS arg_IN)
-    target_link_libraries(${library} PRIVATE serra_${name})
+    if(TARGET ${library})
+      target_link_libraries(${library} PRIVATE serra_${name})
+    endif()
   endforeach()
 endfunction()

@@ -4,7 +4,11 @@ file(GLOB running CONFIGURE_DEPENDS lib/run/*.cpp lib/core/layout.cpp lib/core/s
 serra_add_component(graph_run IN serra serra-runtime SOURCES ${running})
 target_link_libraries(serra_graph_run PUBLIC serra_ops serra_launch)
 target_compile_options(serra_graph_run PRIVATE ${SERRA_QUICK_BUILD})
-serra_build_small(lib/run/prepare.cpp lib/run/stored_plan.cpp)
+serra_build_small(lib/plan/calls.cpp lib/run/prepare.cpp lib/run/stored_plan.cpp)
+
+if(NOT SERRA_BUILD_COMPILER)
+  return()
+endif()
 
 # Making one needs the DSL, but compiles faster without MLIR's headers.
 file(GLOB sources CONFIGURE_DEPENDS lib/composite/*.cpp lib/core/*.cpp lib/kernels/*.cpp
@@ -40,10 +44,12 @@ set(schemas ${SERRA_ONNX_SCHEMA_DIR}/onnx.proto
   ${CMAKE_CURRENT_SOURCE_DIR}/lib/onnx/file/additions.proto)
 set(to ${PROJECT_BINARY_DIR}/generated/onnx)
 file(MAKE_DIRECTORY ${to})
+cmake_path(GET SERRA_PROTOC PARENT_PATH plugins)
 add_custom_command(
   OUTPUT ${to}/onnx.pb-c.c ${to}/onnx.pb-c.h ${to}/additions.pb-c.c ${to}/additions.pb-c.h
-  COMMAND ${SERRA_PROTOC_C} -I${SERRA_ONNX_SCHEMA_DIR} -I${CMAKE_CURRENT_SOURCE_DIR}/lib/onnx/file
-    --c_out=${to} ${schemas}
+  COMMAND ${CMAKE_COMMAND} -E env PATH=${plugins} ${SERRA_PROTOC}
+    -I${SERRA_ONNX_SCHEMA_DIR} -I${CMAKE_CURRENT_SOURCE_DIR}/lib/onnx/file --c_out=${to}
+    ${schemas}
   DEPENDS ${schemas} VERBATIM)
 add_library(serra_onnx_schema STATIC ${to}/onnx.pb-c.c ${to}/additions.pb-c.c)
 set_target_properties(serra_onnx_schema PROPERTIES POSITION_INDEPENDENT_CODE ON)

@@ -36,15 +36,20 @@ add_custom_target(serra_source_digest DEPENDS source_digest.cpp)
 serra_add_component(launch IN serra serra-runtime SOURCES ${sources}
   ${CMAKE_CURRENT_BINARY_DIR}/format1_plans.cpp ${CMAKE_CURRENT_BINARY_DIR}/source_digest.cpp)
 add_dependencies(serra_launch serra_source_digest)
-serra_build_small(lib/export/archive.cpp lib/export/format1.cpp lib/export/reader.cpp
-  lib/plan/builder.cpp lib/plan/stored.cpp)
+serra_build_small(lib/export/archive.cpp lib/export/export.cpp lib/export/format1.cpp
+  lib/export/reader.cpp lib/plan/array.cpp lib/plan/builder.cpp lib/plan/stored.cpp)
 target_include_directories(serra_launch SYSTEM PRIVATE ${SERRA_XXHASH_INCLUDE_DIR})
 target_link_libraries(serra_launch PUBLIC serra_dsl serra_runtime nlohmann_json::nlohmann_json
-  PRIVATE ${SERRA_ZLIB})
+  PRIVATE serra_cuda_headers ${SERRA_ZLIB})
 
 serra_add_component(tuner_alone IN serra-runtime SOURCES lib/autotune/autotuner.cpp)
 target_compile_definitions(serra_tuner_alone PRIVATE SERRA_HAS_COMPILER=false)
 target_link_libraries(serra_tuner_alone PRIVATE serra_launch)
+
+if(NOT SERRA_BUILD_COMPILER)
+  return()
+endif()
+
 serra_add_component(tuner SOURCES lib/autotune/autotuner.cpp)
 target_compile_definitions(serra_tuner PRIVATE SERRA_HAS_COMPILER=true)
 target_link_libraries(serra_tuner PRIVATE serra_launch)

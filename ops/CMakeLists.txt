@@ -3,8 +3,10 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS lib/*.cpp)
 # A family's kernels are in its kernels.cpp, or in its folder kernels/.
 set(kernels ${sources})
 list(FILTER kernels INCLUDE REGEX "/kernels(/[^/]*)?\\.cpp$")
-serra_add_component(ops_kernels SOURCES ${kernels})
-target_link_libraries(serra_ops_kernels PRIVATE serra_launch)
+if(SERRA_BUILD_COMPILER)
+  serra_add_component(ops_kernels SOURCES ${kernels})
+  target_link_libraries(serra_ops_kernels PRIVATE serra_launch)
+endif()
 
 # Plans use none of the DSL, so the runtime alone can check arguments and infer shapes.
 list(REMOVE_ITEM sources ${kernels})

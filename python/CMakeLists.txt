@@ -17,15 +17,17 @@ set_target_properties(serra-python PROPERTIES
 set(in_wheel DESTINATION serra COMPONENT python EXCLUDE_FROM_ALL)
 install(DIRECTORY serra/ ${in_wheel} PATTERN __pycache__ EXCLUDE)
 install(TARGETS serra-python LIBRARY ${in_wheel})
-foreach(library serra serra-simcuda TBB::tbb)
-  set(name $<TARGET_SONAME_FILE_NAME:${library}>)
-  install(CODE "
-    execute_process(COMMAND_ERROR_IS_FATAL ANY COMMAND [[${CMAKE_STRIP}]] --strip-unneeded
-      [[$<TARGET_FILE:${library}>]] -o \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/serra/${name}\")"
-    COMPONENT python EXCLUDE_FROM_ALL)
-endforeach()
-# The build's search path may name folders of the builder's.
-install(CODE [[file(RPATH_SET
-  FILE "$ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}/serra/$<TARGET_SONAME_FILE_NAME:serra>"
-  NEW_RPATH $ORIGIN)]]
+install(CODE "set(strip [[${CMAKE_STRIP}]])\nset(carried [[${SERRA_CARRIED_LIBRARIES}]])"
+  COMPONENT python EXCLUDE_FROM_ALL)
+install(CODE [[
+  set(folder "$ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}/serra")
+  file(GET_RUNTIME_DEPENDENCIES LIBRARIES "$<TARGET_FILE:serra>" RESOLVED_DEPENDENCIES_VAR needed
+    PRE_INCLUDE_REGEXES ${carried} PRE_EXCLUDE_REGEXES .)
+  foreach(library "$<TARGET_SONAME_FILE:serra>" "$<TARGET_SONAME_FILE:serra-simcuda>" ${needed})
+    cmake_path(GET library FILENAME name)
+    execute_process(COMMAND_ERROR_IS_FATAL ANY
+      COMMAND "${strip}" --strip-unneeded "${library}" -o "${folder}/${name}")
+  endforeach()
+  # The build's search path may name folders of the builder's.
+  file(RPATH_SET FILE "${folder}/$<TARGET_SONAME_FILE_NAME:serra>" NEW_RPATH $ORIGIN)]]
   COMPONENT python EXCLUDE_FROM_ALL)

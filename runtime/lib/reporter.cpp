@@ -9,6 +9,7 @@
 #include <cstring>
 #include <map>
 #include <mutex>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 namespace serra {
@@ -170,9 +171,10 @@ private:
                                        : fmt::format("{} {}", labels.tbe, report.event)),
                          json_text(report.unit()), report.json_figure());
 
-    const auto [track, is_new] = tracks_.try_emplace(
-        labels.track.empty() ? fmt::format("thread {}", gettid()) : std::string(labels.track),
-        tracks_.size() + 1);
+    const auto [track, is_new] =
+        tracks_.try_emplace(labels.track.empty() ? fmt::format("thread {}", syscall(SYS_gettid))
+                                                 : std::string(labels.track),
+                            tracks_.size() + 1);
     std::string text;
     if (is_new)
       text = fmt::format(",\n"

@@ -14,5 +14,7 @@ target_link_options(serra-simcuda PRIVATE LINKER:-Bsymbolic LINKER:--gc-sections
 # cuda.h gives its functions no visibility, so the version script chooses the exports.
 set_target_properties(serra-simcuda PROPERTIES CXX_VISIBILITY_PRESET default)
 # These load it from their own folder.
-add_dependencies(serra serra-simcuda)
-add_dependencies(serra-runtime serra-simcuda)
+if(SERRA_BUILD_COMPILER)
+  add_dependencies(serra serra-simcuda)
+  add_dependencies(serra-runtime serra-simcuda)
+endif()

@@ -1,6 +1,6 @@
 serra_add_test(export DEVICES
-  SOURCES catalogue.cpp export_test.cpp file_test.cpp make_catalogue.cpp make_scenario.cpp
-    plans_test.cpp
+  SOURCES arm_test.cpp catalogue.cpp export_test.cpp file_test.cpp make_catalogue.cpp
+    make_scenario.cpp plans_test.cpp
   LIBRARIES serra_test_problems)
 add_dependencies(serra-test-export serra-cli)
 
@@ -9,6 +9,9 @@ add_executable(serra-serve-probe serve_probe.cpp)
 serra_configure(serra-serve-probe)
 target_link_libraries(serra-serve-probe PRIVATE serra-runtime)
 add_dependencies(serra-test-portable serra-serve-probe serra_mock_driver)
+
+add_subdirectory(cases)
+add_dependencies(serra-test-export serra-check-export)
 
 # The runtime comes first and has all that these tests call, so libserra is not linked at all.
 serra_add_test(standalone DEVICES SOURCES catalogue.cpp catalogue_test.cpp standalone_test.cpp

@@ -5,6 +5,7 @@ find_program(SERRA_LIT NAMES lit lit.py llvm-lit REQUIRED
 function(serra_add_lit_test name folder)
   add_test(NAME ${name} COMMAND ${SERRA_LIT} -v ${folder}
     --path $<TARGET_FILE_DIR:serra-opt> --path ${LLVM_TOOLS_BINARY_DIR}
+    --path ${LLVM_TOOLS_BINARY_DIR}/../libexec/llvm
     --param output=${CMAKE_CURRENT_BINARY_DIR}/lit
     --param settings=${PROJECT_SOURCE_DIR}/tests/mlir/lit/lit.cfg)
 endfunction()

@@ -7,7 +7,7 @@ if(SERRA_SANITIZE OR NOT SERRA_INSTALL)
 endif()
 serra_add_test(package SOURCES package_test.cpp)
 add_dependencies(serra-test-package serra-cli serra-opt serra-runtime)
-find_program(SERRA_GXX g++ REQUIRED)
+find_program(SERRA_GXX g++)
 target_compile_definitions(serra-test-package PRIVATE
   "SERRA_BUILD=\"${PROJECT_BINARY_DIR}\""
   "SERRA_SOURCE=\"${PROJECT_SOURCE_DIR}\""
@@ -15,7 +15,7 @@ target_compile_definitions(serra-test-package PRIVATE
   "SERRA_CPACK=\"${CMAKE_CPACK_COMMAND}\""
   "SERRA_NM=\"${CMAKE_NM}\""
   "SERRA_READELF=\"${CMAKE_READELF}\""
-  "SERRA_COMPILERS={\"${SERRA_GXX}\", \"${CMAKE_CXX_COMPILER}\"}")
+  "SERRA_COMPILERS={$<$<BOOL:${SERRA_GXX}>:\"${SERRA_GXX}\"$<COMMA>>\"${CMAKE_CXX_COMPILER}\"}")
 
 # Not tests of their own, but here they are linted with the rest.
 file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/examples/consumer/*.cpp)

@@ -42,9 +42,9 @@ std::optional<TileConfig> find_choice(std::span<const ExportedChoice> choices,
   int best_level = -1;
   for (const auto& [target, about, choice] : choices)
     for (const TileConfig& candidate : about == subject ? candidates : candidates.first(0))
-      if (to_string(candidate) == choice && target->level > best_level &&
+      if (to_string(candidate) == choice && target->level() > best_level &&
           (exact || target->is_gpu() ? target->suits(device) : target->runs_on(device)))
-        std::tie(best, best_level) = std::tie(candidate, target->level);
+        std::tie(best, best_level) = std::pair(candidate, target->level());
   return best;
 }
 

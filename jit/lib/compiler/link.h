@@ -5,7 +5,7 @@
 
 namespace serra::jit {
 
-/// `object` is LLVM's position-independent ELF for x86-64.
+/// `object` is LLVM's position-independent ELF for x86-64 or aarch64.
 HostImage link_image(const std::string& object, const std::string& entry);
 
 } // namespace serra::jit

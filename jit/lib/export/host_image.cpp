@@ -22,6 +22,7 @@ void map_image(const HostImage& image, Code& code) {
   for (auto* address = static_cast<void**>(start); const std::string& name : image.imports)
     if (*address = dlsym(RTLD_DEFAULT, name.c_str()); !*address++)
       fail<DeviceError>("cannot load a CPU kernel: this system's libraries have no {}", name);
+  __builtin___clear_cache(static_cast<char*>(start), static_cast<char*>(start) + size);
   check(mprotect(start, size, PROT_READ | PROT_EXEC) == 0);
   code.host_entry = reinterpret_cast<cpu::Entry>(static_cast<char*>(start) + image.entry);
 }

@@ -11,35 +11,24 @@
 namespace serra::jit {
 namespace {
 
-constexpr int least_level = 2;
-
-struct CpuLevel {
-  std::string_view name;
-  std::string_view added_features;
-};
-
-constexpr auto cpu_levels = std::to_array<CpuLevel>({
-    {"x86-64-v2", "+cx16,+popcnt,+sse3,+sse4.1,+sse4.2,+ssse3"},
-    {"x86-64-v3", "+avx,+avx2,+bmi,+bmi2,+f16c,+fma,+lzcnt,+movbe"},
-    {"x86-64-v4", "+avx512bw,+avx512cd,+avx512dq,+avx512f,+avx512vl"},
-});
-
 constexpr auto targets = [] {
-  std::array<ExportTarget, cpu_levels.size() + gpus.size()> all;
+  std::array<ExportTarget, cpus.size() + gpus.size()> all;
   ExportTarget* next = all.data();
-  for (int level = least_level; const CpuLevel& cpu : cpu_levels)
-    *next++ = {cpu.name, level++};
+  for (const Cpu& cpu : cpus)
+    *next++ = {cpu.name, &cpu};
   for (const Gpu& gpu : gpus)
-    *next++ = {gpu.name, 0, gpu.capability, gpu.shared_kibibytes * std::int64_t{1024}};
+    *next++ = {gpu.name, nullptr, gpu.capability, gpu.shared_kibibytes * std::int64_t{1024}};
   return all;
 }();
 
-int host_level() {
-  __builtin_cpu_init();
-  return __builtin_cpu_supports("x86-64-v4")   ? 4
-         : __builtin_cpu_supports("x86-64-v3") ? 3
-         : __builtin_cpu_supports("x86-64-v2") ? 2
-                                               : 1;
+/// The best that this host runs, or else the least of its architecture.
+const ExportTarget& host_target() {
+  const ExportTarget* best = nullptr;
+  for (const ExportTarget& target : std::span(targets).first(cpus.size()))
+    if (target.cpu->architecture == Cpu::host_architecture &&
+        (!best || target.runs_on(Device::cpu())))
+      best = &target;
+  return *best;
 }
 
 } // namespace
@@ -50,7 +39,7 @@ std::span<const ExportTarget> ExportTarget::all() {
 
 const ExportTarget& ExportTarget::named(std::string_view name) {
   if (name == "cpu")
-    return targets.at(std::max(host_level(), least_level) - least_level);
+    return host_target();
   std::vector<std::string_view> names{"cpu"};
   for (const ExportTarget& target : targets) {
     if (target.name == name || (target.is_gpu() && name == fmt::format("sm_{}", target.capability)))
@@ -62,7 +51,8 @@ const ExportTarget& ExportTarget::named(std::string_view name) {
 
 bool ExportTarget::runs_on(Device device) const {
   if (!is_gpu())
-    return device.is_cpu() && level <= host_level();
+    return device.is_cpu() && cpu->architecture == Cpu::host_architecture &&
+           cpu->level <= Cpu::host_level();
   return gpu_like(capability).is_specific() ? suits(device)
                                             : capability <= device.compute_capability();
 }
@@ -76,17 +66,19 @@ bool ExportTarget::binary_runs_on(Device device) const {
 std::tuple<bool, bool, int> ExportTarget::merit_on(Device device) const {
   // Code that was compiled for more shared memory than the device has may not fit.
   return {suits(device) || std::cmp_less_equal(shared_limit, device.shared_memory_limit()),
-          binary_runs_on(device), level + capability};
+          binary_runs_on(device), level() + capability};
 }
 
 bool ExportTarget::suits(Device device) const {
-  return capability == device.compute_capability() && (is_gpu() || level == host_level());
+  return is_gpu() ? capability == device.compute_capability()
+                  : this == &host_target() && runs_on(device);
 }
 
 std::string ExportTarget::cpu_features() const {
   std::vector<std::string_view> features;
-  for (int each = least_level; each <= level; ++each)
-    features.push_back(cpu_levels.at(each - least_level).added_features);
+  for (const Cpu& each : cpus)
+    if (cpu && each.architecture == cpu->architecture && each.level <= cpu->level)
+      features.push_back(each.added_features);
   return fmt::format("{}", fmt::join(features, ","));
 }
 
@@ -102,7 +94,8 @@ Device ExportTarget::stand_in() const {
 
 std::string describe_as_target(Device device) {
   if (device.is_cpu())
-    return fmt::format("cpu (x86-64-v{})", host_level());
+    return fmt::format("cpu ({}{})", host_target().runs_on(device) ? "" : "older than ",
+                       host_target().name);
   return fmt::format("{} ({})", to_string(device), gpu_name(device.compute_capability()));
 }
 

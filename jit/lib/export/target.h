@@ -2,6 +2,7 @@
 #pragma once
 
 #include "serra/runtime/device.h"
+#include "support/cpus.h"
 
 #include <span>
 #include <tuple>
@@ -9,12 +10,13 @@
 namespace serra::jit {
 
 struct ExportTarget {
-  /// The later of two CPU targets is the faster.
+  /// The later of two CPU targets of one architecture is the faster.
   static std::span<const ExportTarget> all();
   /// By its name, or "cpu" for the best that this host runs. Throws ArgumentError.
   static const ExportTarget& named(std::string_view name);
 
   bool is_gpu() const { return capability != 0; }
+  int level() const { return cpu ? cpu->level : 0; }
   /// A CPU runs its own level and those below. A GPU runs its own architecture, and earlier ones
   /// whose code has no instructions that are theirs alone.
   bool runs_on(Device device) const;
@@ -31,8 +33,8 @@ struct ExportTarget {
   Device stand_in() const;
 
   std::string_view name;
-  /// Of x86-64, as its ABI numbers them.
-  int level = 0;
+  /// Null for a GPU.
+  const Cpu* cpu = nullptr;
   int capability = 0;
   std::int64_t shared_limit = 0;
 };

@@ -6,6 +6,7 @@
 #include "serra/jit/autotune.h"
 #include "support/fail.h"
 
+#include <algorithm>
 #include <bit>
 
 namespace serra::plan {

@@ -72,12 +72,15 @@ void selectSignedTruths(llvm::Module& module) {
 void initializeBackEnds() {
   static std::once_flag initialized;
   std::call_once(initialized, [] {
-    if (llvm::InitializeNativeTarget() || llvm::InitializeNativeTargetAsmPrinter())
-      llvm::report_fatal_error("LLVM was built without a back end for this processor");
-    LLVMInitializeNVPTXTargetInfo();
-    LLVMInitializeNVPTXTarget();
-    LLVMInitializeNVPTXTargetMC();
-    LLVMInitializeNVPTXAsmPrinter();
+#define SERRA_INITIALIZE(Name)                                                                     \
+  LLVMInitialize##Name##TargetInfo();                                                              \
+  LLVMInitialize##Name##Target();                                                                  \
+  LLVMInitialize##Name##TargetMC();                                                                \
+  LLVMInitialize##Name##AsmPrinter()
+    SERRA_INITIALIZE(AArch64);
+    SERRA_INITIALIZE(NVPTX);
+    SERRA_INITIALIZE(X86);
+#undef SERRA_INITIALIZE
     // Shared addresses fit in 32 bits, but only an option of the back end says so.
     llvm::cl::getRegisteredOptions()["nvptx-short-ptr"]->addOccurrence(0, "", "true");
   });

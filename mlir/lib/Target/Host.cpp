@@ -34,6 +34,17 @@ constexpr ProductInstruction kProducts[] = {
     {Factor::I8, "sse4.1", "llvm.x86.sse2.pmadd.wd", 4, 2},
 };
 
+CpuTarget describe(StringRef name, StringRef features) {
+  CpuTarget target{name.str(), features.str()};
+  for (const serra::VectorUnit& unit : serra::vector_units)
+    if (unit.architecture == serra::Cpu::host_architecture)
+      target.unit = &unit;
+  for (const serra::VectorUnit& unit : llvm::reverse(serra::vector_units))
+    if (target.has(unit.feature))
+      target.unit = &unit;
+  return target;
+}
+
 } // namespace
 
 const CpuTarget& CpuTarget::host() {
@@ -42,13 +53,13 @@ const CpuTarget& CpuTarget::host() {
     for (const auto& feature : llvm::sys::getHostCPUFeatures())
       features.push_back((feature.getValue() ? "+" : "-") + feature.getKey().str());
     llvm::sort(features);
-    return CpuTarget{llvm::sys::getHostCPUName().str(), llvm::join(features, ",")};
+    return describe(llvm::sys::getHostCPUName(), llvm::join(features, ","));
   }();
   return target;
 }
 
 CpuTarget CpuTarget::withFeatures(StringRef features) {
-  return features.empty() ? host() : CpuTarget{"generic", features.str()};
+  return features.empty() ? host() : describe("generic", features);
 }
 
 bool CpuTarget::has(StringRef feature) const {
@@ -71,7 +82,8 @@ FailureOr<std::string> emitHostCode(ModuleOp module, const CpuTarget& target, Ho
   int64_t size = 0;
   module.walk([&](Operation*) { ++size; });
   return generateCode(
-      module, {llvm::sys::getProcessTriple(), target.name, target.features, kPasses,
+      module, {std::string(target.unit->architecture) + "-unknown-linux-gnu", target.name,
+               target.features, kPasses,
                format == HostFormat::Object ? llvm::CodeGenFileType::ObjectFile
                                             : llvm::CodeGenFileType::AssemblyFile,
                size < kLargeKernel ? ArrayRef<StringLiteral>() : ArrayRef(kSkippedIfLarge)});

@@ -49,15 +49,6 @@ Decoder::Decoder(Assembler& assembler, const ptx::Instruction& instruction)
     : details{instruction.form(), instruction.location}, assembler_(assembler),
       instruction_(instruction), modifiers_(instruction.modifiers) {}
 
-bool Decoder::host_has_wide_vectors() {
-#if defined(__x86_64__)
-  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-         __builtin_cpu_supports("bmi2");
-#else
-  return false;
-#endif
-}
-
 void Decoder::decode() {
   const bool floating =
       std::ranges::any_of(modifiers_, names_float) && opcodes(true).contains(instruction_.opcode);

@@ -6,14 +6,9 @@
 
 #include "runtime/sim/isa/assembler.h"
 #include "runtime/sim/machine/access.h"
+#include "support/cpus.h"
 
 #include <initializer_list>
-
-#if defined(__x86_64__)
-#define SERRA_WIDE_VECTORS gnu::target("avx2,fma,bmi,bmi2,popcnt")
-#else
-#define SERRA_WIDE_VECTORS
-#endif
 
 namespace serra::sim {
 
@@ -101,7 +96,7 @@ public:
   /// The same, and compiled a second time for hosts with wider vectors and fused multiply-add.
   template <class F>
   void emit_wide(F step) {
-    if (host_has_wide_vectors())
+    if (Cpu::host_has_wide_vectors())
       steps_.push_back(std::make_unique<WideStep<F>>(std::move(step)));
     else
       emit(std::move(step));
@@ -127,7 +122,6 @@ private:
     F step;
   };
 
-  static bool host_has_wide_vectors();
   std::span<const ptx::Operand> elements(size_t count);
   Register checked_register(const ptx::Operand& operand, Type type, Fit fit);
   Address address(const ptx::Operand& operand, Space space);

@@ -23,9 +23,9 @@ struct ExportContents;
 /// For one thread at a time. Copies share their contents. It needs none of its targets' devices.
 class SERRA_API Exporter {
 public:
-  /// The targets are "x86-64-v2", "x86-64-v3", "x86-64-v4", "cpu" for the best of those that this
-  /// host runs, "sm_80", "sm_86", "sm_87", "sm_89", "sm_90a", "sm_100", "sm_103", "sm_110",
-  /// "sm_120" and "sm_121". Each GPU target but "sm_90a" also serves all later GPUs.
+  /// The targets are "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64", "cpu" for the best of those
+  /// that this host runs, "sm_80", "sm_86", "sm_87", "sm_89", "sm_90a", "sm_100", "sm_103",
+  /// "sm_110", "sm_120" and "sm_121". Each GPU target but "sm_90a" also serves all later GPUs.
   explicit Exporter(const std::vector<std::string>& targets);
 
   /// Calls `work` once for each target, as `precompile` does: nothing runs, and tensors may be

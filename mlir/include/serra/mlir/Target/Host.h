@@ -1,5 +1,7 @@
-// Machine code for the CPU that the compiler runs on.
+// Machine code for CPUs.
 #pragma once
+
+#include "support/cpus.h"
 
 #include "mlir/IR/BuiltinOps.h"
 
@@ -25,19 +27,26 @@ struct ProductInstruction {
   bool hasUnsignedLhs = false;
 };
 
-/// An x86-64 processor, or any other with 128-bit vectors.
 struct CpuTarget {
   std::string name;
   std::string features; ///< As LLVM names them: "+avx2,+fma".
+  const serra::VectorUnit* unit = nullptr;
 
   static const CpuTarget& host();
   /// The host if `features` is empty, and otherwise a baseline processor with only those added.
+  /// It is of the host's architecture unless they name another's vector unit, as "+neon" does.
   static CpuTarget withFeatures(StringRef features);
 
   bool has(StringRef feature) const;
   /// How many f32 one vector register holds.
-  unsigned vectorWidth() const { return has("avx512f") ? 16 : has("avx") ? 8 : 4; }
-  unsigned vectorRegisters() const { return has("avx512f") ? 32 : 16; }
+  unsigned vectorWidth() const { return unit->lanes; }
+  unsigned vectorRegisters() const { return unit->registers; }
+  bool hasFreeMasks() const { return unit->has_free_masks; }
+  bool hasMasksFor(unsigned elementBytes) const {
+    return hasFreeMasks() || (unit->has_masks && elementBytes >= 4);
+  }
+  /// Whether it converts vectors between f16 and f32.
+  bool convertsHalves() const { return has("f16c") || has("neon"); }
   /// The fastest instruction that a right operand of this type fills. If there is none, its
   /// elements are widened and multiplied one to a lane.
   const ProductInstruction* productFor(RankedTensorType rhs) const;
