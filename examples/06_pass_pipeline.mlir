@@ -8,10 +8,10 @@
 // RUN: serra-opt %s --tile-assign-layouts | FileCheck %s --check-prefix=LAYOUT
 // LAYOUT: #tile.layout<slots [1, 2, 512] lanes [4, 8, 16, 32, 64] warps [128, 256]>
 
-// A pipeline of your own, in MLIR's notation.
+// A pipeline of your own, in MLIR's notation. With AVX, one vector spans four registers.
 // RUN: serra-opt %s --pass-pipeline='builtin.module(func.func(cse, tile-hoist-scalars), \
 // RUN:   tile-lower-to-vectors{features=+avx})' | FileCheck %s --check-prefix=VECTORS
-// VECTORS: arith.addf {{.*}} : vector<8xf32>
+// VECTORS: arith.addf {{.*}} : vector<32xf32>
 
 // All the way to PTX. Add --mlir-print-ir-after-all to see each step.
 // RUN: serra-opt %s --tile-gpu-pipeline --tile-emit-ptx -o /dev/null \

@@ -65,6 +65,7 @@ void buildCpuPipeline(OpPassManager& pm, const CpuPipelineOptions& options) {
   CpuTarget target = CpuTarget::withFeatures(options.features);
   kernel.addPass(createLowerFp8());
   kernel.addPass(createPromoteHalves({/*dots=*/true, options.features}));
+  kernel.addPass(createExchangeFactors({options.features}));
   kernel.addPass(createCSEPass());
   kernel.addPass(createSplitListedRows());
   kernel.addPass(createHoistScalars());
@@ -72,7 +73,7 @@ void buildCpuPipeline(OpPassManager& pm, const CpuPipelineOptions& options) {
   // Buffers exist only once the lowering has chosen which tiles to store.
   pm.addPass(createPlanMemory());
   pm.addPass(createExpandMath({/*gpu=*/false, target.has("avx512dq")}));
-  pm.addPass(createCheckSize());
+  pm.addPass(createCheckSize({target.vectorWidth()}));
   pm.addPass(createConvertToLLVM());
 }
 

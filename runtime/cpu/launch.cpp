@@ -19,9 +19,15 @@ namespace {
 
 constexpr std::size_t cache_line = 64;
 
-/// This thread's tallies, and after them its scratch memory. A thread_local object would be
+/// What a thread keeps for its kernels. Its scratch memory follows.
+struct ThreadMemory {
+  cpu::Tallies tallies;
+  cpu::WriteStreams streams;
+};
+
+/// A thread_local object would be
 /// destroyed before the destructors of globals run, and those may still launch.
-cpu::Tallies* thread_memory(std::size_t bytes) {
+ThreadMemory* thread_memory(std::size_t bytes) {
   static const pthread_key_t key = [] {
     pthread_key_t created{};
     pthread_key_create(&created, std::free);
@@ -30,28 +36,31 @@ cpu::Tallies* thread_memory(std::size_t bytes) {
   thread_local constinit std::size_t capacity = 0;
   void* data = pthread_getspecific(key);
   if (data && bytes <= capacity)
-    return static_cast<cpu::Tallies*>(data);
+    return static_cast<ThreadMemory*>(data);
   void* larger = nullptr;
-  if (posix_memalign(&larger, cache_line, sizeof(cpu::Tallies) + bytes) != 0)
+  if (posix_memalign(&larger, cache_line, sizeof(ThreadMemory) + bytes) != 0)
     fail<OutOfMemory>("cpu: allocating {} bytes of scratch failed: out of memory", bytes);
   std::free(data);
   pthread_setspecific(key, larger);
   capacity = bytes;
-  return new (larger) cpu::Tallies{};
+  return new (larger) ThreadMemory{};
 }
 
 /// A thread's part in a launch.
 struct Turn {
-  explicit Turn(std::size_t scratch_bytes) : tallies(thread_memory(scratch_bytes)) {}
+  explicit Turn(std::size_t scratch_bytes) : memory(thread_memory(scratch_bytes)) {}
   Turn(const Turn&) = delete;
   Turn& operator=(const Turn&) = delete;
   ~Turn() {
-    for (cpu::Tally& tally : *tallies)
+    for (cpu::Tally& tally : memory->tallies)
       if (tally.tensor)
         tally.flush();
+    for (cpu::WriteStream& stream : memory->streams)
+      if (stream.end)
+        stream.finish();
   }
 
-  cpu::Tallies* tallies;
+  ThreadMemory* memory;
 };
 
 using Clock = std::chrono::steady_clock;
@@ -124,8 +133,9 @@ public:
 private:
   void run(std::int64_t begin, std::int64_t end, const Turn& turn) const {
     cpu::Program program = first_;
-    program.tallies = turn.tallies;
-    program.scratch = turn.tallies + 1;
+    program.tallies = &turn.memory->tallies;
+    program.streams = &turn.memory->streams;
+    program.scratch = turn.memory + 1;
     auto& [x, y, z] = program.id;
     x = static_cast<std::int32_t>(begin % program.count[0]);
     y = static_cast<std::int32_t>(begin / program.count[0] % program.count[1]);
@@ -241,6 +251,7 @@ void cpu::launch(Entry entry, const std::uint64_t* arguments, std::array<std::in
 
   const int available = cpu_threads();
   Program first{arguments, {}, {grid[0], grid[1], grid[2]}, nullptr, nullptr, exclusive_access()};
+  first.least_streamed_bytes = least_streamed_bytes();
   if (available > 1)
     first.exclusive = nullptr;
   Work work(entry, first, scratch_bytes, total);
@@ -252,6 +263,18 @@ void cpu::launch(Entry entry, const std::uint64_t* arguments, std::array<std::in
   if (mark != Mark(entry, total) || !work.finish_briefly())
     share(work, threads, available);
   mark = work.was_brief() ? Mark(entry, total) : Mark();
+}
+
+void cpu::share_pieces(std::int64_t count, const PieceVisitor& visit) {
+  static constexpr std::int64_t piece = 1 << 16;
+  const auto entry = [](const Program* program) {
+    const std::int64_t begin = program->id[0] * piece;
+    (*reinterpret_cast<const PieceVisitor*>(program->arguments[0]))(
+        begin, std::min(begin + piece, static_cast<std::int64_t>(program->arguments[1])));
+  };
+  const std::array<std::uint64_t, 2> arguments{reinterpret_cast<std::uintptr_t>(&visit),
+                                               static_cast<std::uint64_t>(count)};
+  launch(entry, arguments.data(), {static_cast<std::int32_t>((count - 1) / piece + 1), 1, 1}, 0);
 }
 
 } // namespace serra

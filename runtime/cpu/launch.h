@@ -2,11 +2,13 @@
 #pragma once
 
 #include "runtime/cpu/updates.h"
+#include "runtime/cpu/write_stream.h"
 #include "runtime/lib/test_api.h"
 
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 
 namespace serra::cpu {
 
@@ -19,6 +21,8 @@ struct Program {
   Tallies* tallies = nullptr;
   /// Null unless kernels run on one thread.
   std::atomic<Exclusive>* exclusive = nullptr;
+  WriteStreams* streams = nullptr;
+  std::int64_t least_streamed_bytes = INT64_MAX;
 };
 
 using Entry = void (*)(const Program*);
@@ -28,5 +32,16 @@ using Entry = void (*)(const Program*);
 /// Any number of threads may launch at once.
 SERRA_TEST_API void launch(Entry entry, const std::uint64_t* arguments,
                            std::array<std::int32_t, 3> grid, std::size_t scratch_bytes);
+
+using PieceVisitor = std::function<void(std::int64_t begin, std::int64_t end)>;
+void share_pieces(std::int64_t count, const PieceVisitor& visit);
+
+/// Divides the positions from 0 to `count` into pieces, for which the same threads call `visit`.
+/// It must not throw. A count that one thread is quick with is one piece.
+void for_each_piece(std::int64_t count, const auto& visit) {
+  if (count <= 1 << 17)
+    return visit(0, count);
+  share_pieces(count, std::cref(visit));
+}
 
 } // namespace serra::cpu

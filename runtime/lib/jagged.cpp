@@ -1,5 +1,6 @@
 #include "serra/runtime/jagged.h"
 
+#include "runtime/cpu/launch.h"
 #include "runtime/lib/layout.h"
 #include "runtime/lib/offsets.h"
 #include "support/fail.h"
@@ -18,10 +19,15 @@ std::optional<Fault> first_fault(const Tensor& offsets, std::int64_t rows) {
   // so the sign bits of the values and of their differences tell all.
   using Bits = std::make_unsigned_t<T>;
   if (stride == 1) {
-    Bits signs = 0;
-    for (std::int64_t position = 1; position < count; ++position)
-      signs |= Bits(data[position]) | (Bits(data[position]) - Bits(data[position - 1]));
-    if (data[0] == 0 && T(signs) >= 0 && data[count - 1] <= rows)
+    std::atomic<bool> rises = true;
+    cpu::for_each_piece(count - 1, [&](std::int64_t begin, std::int64_t end) {
+      Bits signs = 0;
+      for (std::int64_t position = begin; position < end; ++position)
+        signs |= Bits(data[position + 1]) | (Bits(data[position + 1]) - Bits(data[position]));
+      if (T(signs) < 0)
+        rises = false;
+    });
+    if (data[0] == 0 && rises && data[count - 1] <= rows)
       return std::nullopt;
   }
 

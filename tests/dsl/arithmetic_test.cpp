@@ -31,6 +31,22 @@ DEVICE_TEST_CASE("division truncates, and remainders keep their sign", "[arithme
   CHECK(result_of(stream, 4, [] { return (arange(4) - 2) % 2; }) == Values{0, -1, 0, 1});
 }
 
+DEVICE_TEST_CASE("what a loop carries is not taken for its counter", "[arithmetic]") {
+  const Kernel walk("walk",
+                    [](const Dense<i64>& x, const Dense<i64>& out, const Scalar<i64>& first) {
+                      Tile carried = first;
+                      for (Tile trip : range(0, out.rows())) {
+                        store(out, {trip, 0}, carried % 7);
+                        store(out, {trip, 1}, cast<i64>(carried >= 0));
+                        store(out, {trip, 2}, sum(load(x, {carried}, {4})));
+                        carried += 11;
+                      }
+                    });
+  const Tensor out = poisoned(stream, DType::i64, {3, 3});
+  walk.launch(stream, 1, Tensor::full(stream, DType::i64, {64}, 1).slice(0, 32, 64), out, -24);
+  CHECK(download(out) == Values{-3, 0, 0, -6, 0, 0, -2, 0, 2});
+}
+
 DEVICE_TEST_CASE("no integer division stops the machine", "[arithmetic]") {
   auto quotient = [](const Tile& x) { return scalar<i32>(lowest<i32>) / x + 7 % x; };
   CHECK(applied(stream, {0, -1, 2}, DType::i32, DType::i32, quotient) ==
@@ -123,6 +139,18 @@ DEVICE_TEST_CASE("math functions know their special values", "[arithmetic]") {
   check(cos, {1, NAN, NAN});
   inputs = {0x1p-140};
   check(log2, {-140});
+}
+
+TEST_CASE("an exponential is finite and not 0 over all the normal numbers") {
+  const auto natural = [](const Tile& x) { return exp(x); };
+  const auto binary = [](const Tile& x) { return exp2(x); };
+  Values inputs = {-87.3365, -87, 88.5, 88.72283};
+  for (double& input : inputs)
+    input = static_cast<float>(input);
+  CHECK(worst_ulps(applied({}, inputs, real, real, natural), inputs, std::exp, 0) <= 4);
+  CHECK(applied({}, {-87.34, 88.72284}, real, real, natural) == Values{0, INFINITY});
+  CHECK(applied({}, {-126.01, -126, -1e-30, 127, 128}, real, real, binary) ==
+        Values{0, 0x1p-126, 1, 0x1p127, INFINITY});
 }
 
 DEVICE_TEST_CASE("sines are accurate for every magnitude", "[arithmetic]") {

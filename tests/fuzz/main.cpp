@@ -1,5 +1,6 @@
 // serra-fuzz: runs seeded random tile programs on each device and in a reference evaluator.
 
+#include "runtime/cpu/write_stream.h"
 #include "tests/fuzz/program.h"
 #include "tests/support/process.h"
 
@@ -71,6 +72,7 @@ std::uint64_t run_until_failure(std::uint64_t seed, std::uint64_t end, const Opt
     constexpr unsigned seconds_for_a_seed = 120;
     for (; *reached < end; ++*reached) {
       alarm(seconds_for_a_seed);
+      cpu::set_least_streamed_bytes(*reached % 2 ? 0 : INT64_MAX);
       if (!agrees(*reached, options))
         break;
     }

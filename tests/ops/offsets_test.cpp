@@ -23,6 +23,19 @@ DEVICE_TEST_CASE("80,000 segments of one row", "[offsets][many]") {
   CHECK((download(jagged_flash_attention_basic(stream, x, x, x, offsets, 1)) == download(x)));
 }
 
+TEST_CASE("threads that share a check miss no element") {
+  constexpr i64 count = 300000;
+  const Tensor lengths = Tensor::full({}, DType::i64, {count}, 1);
+  const Tensor offsets = lengths_to_offsets({}, lengths);
+  CHECK(download(offsets) == iota(count + 1));
+  const i64 at = GENERATE(1, 65535, 65536, 65537, 299999);
+  static_cast<i64*>(lengths.data())[at] = -1;
+  CHECK_THROWS_WITH(lengths_to_offsets({}, lengths), says("[" + std::to_string(at) + "] is -1"));
+  static_cast<i64*>(offsets.data())[at + 1] = 0;
+  CHECK_THROWS_WITH(validate_offsets({}, offsets, count),
+                    says("[" + std::to_string(at + 1) + "] is 0"));
+}
+
 DEVICE_TEST_CASE("bad offsets are named, and never lead outside a buffer", "[offsets]") {
   Tensor x = random_tensor(stream, DType::f32, {6, 16}, 1);
   for (const Values& values :

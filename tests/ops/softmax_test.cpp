@@ -30,6 +30,11 @@ DEVICE_TEST_CASE("softmax matches float64 at any width", "[softmax]") {
           DType::i32);
 }
 
+TEST_CASE("softmax agrees on both sides of the longest segment that one tile holds") {
+  const Lengths lengths = {511, 512, 513};
+  check({}, random_tensor({}, DType::f32, {total(lengths), 130}, 1, -8, 8), lengths, 999);
+}
+
 DEVICE_TEST_CASE("softmax zeroes clipped rows and rows past the last offset", "[softmax]") {
   check(stream, random_tensor(stream, DType::f32, {300, 5}, 1), {100, 3, 11}, 10);
 }

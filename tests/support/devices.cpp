@@ -1,5 +1,6 @@
 #include "tests/support/devices.h"
 
+#include "runtime/cpu/write_stream.h"
 #include "serra/jit/control.h"
 #include "serra/runtime/error.h"
 
@@ -10,6 +11,9 @@ namespace serra::test {
 namespace {
 
 constexpr int skip_status = 77;
+
+/// So that the tests' larger outputs take the path of those that outgrow a CPU's cache.
+[[maybe_unused]] const bool streams_early = (cpu::set_least_streamed_bytes(2048), true);
 
 bool has_faulted(Device device) try {
   device.synchronize();

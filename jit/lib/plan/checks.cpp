@@ -2,6 +2,7 @@
 
 #include "jit/lib/plan/checks.h"
 
+#include "runtime/cpu/launch.h"
 #include "runtime/cuda/error_word.h"
 #include "runtime/lib/layout.h"
 #include "runtime/lib/offsets.h"
@@ -37,23 +38,25 @@ i64 read(const Integers& vector, Reading reading, i64 at) {
 /// Whether a vector surely passes a check of `within` or `total`. With no early exit, this runs in
 /// vectors.
 bool passes_quickly(const Integers& vector, Check::Kind kind, i64 limit) {
-  std::uint64_t bits = 0, sum = 0;
+  std::atomic<std::uint64_t> bits = 0, sum = 0;
   const std::uint64_t last =
       kind == Check::Kind::within ? static_cast<std::uint64_t>(limit) - 1 : 0;
-  vector.visit([&](const auto& element) {
-    std::uint64_t all = 0, margins = 0, total = 0;
-    for (i64 at = 0, size = vector.size(); at < size; ++at) {
-      const auto value = static_cast<std::uint64_t>(element(at));
-      all |= value;
-      margins |= last - value;
-      total += value;
-    }
-    bits = kind == Check::Kind::within ? all | margins : all;
-    sum = total;
+  cpu::for_each_piece(vector.size(), [&](i64 begin, i64 end) {
+    vector.visit([&](const auto& element) {
+      std::uint64_t all = 0, margins = 0, total = 0;
+      for (i64 at = begin; at < end; ++at) {
+        const auto value = static_cast<std::uint64_t>(element(at));
+        all |= value;
+        margins |= last - value;
+        total += value;
+      }
+      bits |= kind == Check::Kind::within ? all | margins : all;
+      sum += total;
+    });
   });
   if (kind == Check::Kind::within)
     return limit > 0 && bits <= INT64_MAX;
-  return bits <= INT32_MAX && vector.size() <= INT32_MAX && std::cmp_less_equal(sum, limit);
+  return bits <= INT32_MAX && vector.size() <= INT32_MAX && std::cmp_less_equal(sum.load(), limit);
 }
 
 std::optional<Fault> first_fault(const Stream& stream, const Check& check,

@@ -89,6 +89,47 @@ bool toleratesGarbage(Operation* op) {
   return isMemoryEffectFree(op) && !op->walk(check).wasInterrupted();
 }
 
+/// Finds how far a tile varies along one axis.
+class Variation {
+public:
+  explicit Variation(unsigned axis) : axis(axis) {}
+
+  /// Nothing if it does not vary at all.
+  std::optional<Limits> of(Value tile, unsigned depth = 32) {
+    if (!isTile(tile))
+      return std::nullopt;
+    if (auto found = known.find(tile); found != known.end())
+      return found->second;
+    std::optional<Limits> limits = depth == 0 ? Limits() : find(tile, depth);
+    return known[tile] = limits;
+  }
+
+private:
+  std::optional<Limits> find(Value tile, unsigned depth) {
+    Operation* op = tile.getDefiningOp();
+    if (isa_and_present<arith::ConstantOp, SplatOp>(op))
+      return std::nullopt;
+    if (auto load = dyn_cast_or_null<LoadOp>(op))
+      return ExtentAnalysis::inside(load)[axis];
+    if (isa_and_present<BroadcastOp>(op) && shapeOf(op->getOperand(0))[axis] == 1) {
+      // By the time of the reduction, a loop's variable or what a select reads may be overwritten.
+      while (op && (isa<BroadcastOp, ReshapeOp, TransposeOp, SliceOp, FlipOp>(op)))
+        op = op->getOperand(0).getDefiningOp();
+      return op && !isa<arith::SelectOp>(op) ? std::nullopt : std::optional(Limits());
+    }
+    if (!isElementwise(op) || !toleratesGarbage(op))
+      return Limits();
+    std::optional<Extent> all;
+    for (Value operand : op->getOperands())
+      if (std::optional<Limits> limits = of(operand, depth - 1))
+        cover(all, Extent{*limits});
+    return all ? std::optional(all->front()) : std::nullopt;
+  }
+
+  unsigned axis;
+  DenseMap<Value, std::optional<Limits>> known;
+};
+
 } // namespace
 
 ExtentAnalysis::ExtentAnalysis(Operation* kernel) {
@@ -126,7 +167,7 @@ Extent ExtentAnalysis::observed(Value tile) const {
 Extent ExtentAnalysis::needed(Operation* op) const {
   Extent extent = observedOfAny(op->getResults()).value_or(whole(op->getResult(0)));
   if (auto reduce = dyn_cast<ReduceOp>(op))
-    extent[reduce.getAxis()].clear();
+    extent[reduce.getAxis()] = depth(reduce);
   if (auto scan = dyn_cast<ScanOp>(op))
     extent[scan.getAxis()].clear();
   return extent;
@@ -143,6 +184,22 @@ Limits ExtentAnalysis::depth(DotOp op) {
   Limits limits = nonZero(op.getLhs())[1];
   narrow(limits, nonZero(op.getRhs())[0]);
   return limits;
+}
+
+Limits ExtentAnalysis::depth(ReduceOp op) {
+  // Fewer elements than this are folded sooner than their end is found.
+  constexpr int64_t kLeastLength = 128;
+  Value source = op.getSources().front();
+  Block& combiner = op.getCombiner().front();
+  Operation* step = &combiner.front();
+  if (op.getSources().size() > 1 || shapeOf(source)[op.getAxis()] < kLeastLength ||
+      getElementTypeOrSelf(source).getIntOrFloatBitWidth() < 32 ||
+      !isa<arith::AddFOp, arith::AddIOp, arith::MaxNumFOp, arith::MinNumFOp, arith::MaxSIOp,
+           arith::MinSIOp>(step) ||
+      !llvm::equal(step->getResults(), combiner.back().getOperands()) ||
+      !std::is_permutation(step->operand_begin(), step->operand_end(), combiner.args_begin()))
+    return {};
+  return Variation(op.getAxis()).of(source).value_or(Limits());
 }
 
 std::optional<Extent> ExtentAnalysis::observedOfAny(ValueRange tiles) const {

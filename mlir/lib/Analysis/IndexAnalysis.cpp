@@ -57,7 +57,7 @@ unsigned boundBits(Value index, unsigned depth) {
     return constant.getActiveBits();
   if (depth == 0)
     return kUnknown;
-  if (scf::ForOp loop = scf::getForInductionVarOwner(index)) {
+  if (scf::ForOp loop = loopCountedBy(index)) {
     unsigned first = activeBits(loop.getLowerBound(), depth - 1);
     unsigned reach = std::max(first, kTripBits + activeBits(loop.getStep(), depth - 1)) + 1;
     return std::max(first, std::min(reach, kSignBit));
@@ -126,7 +126,7 @@ unsigned IndexAnalysis::transfer(Value value) const {
     return constant.isZero() ? kAllZeros : constant.countr_zero();
   if (auto incoming = incomingValues(value); !incoming.empty())
     return common(incoming);
-  if (scf::ForOp loop = scf::getForInductionVarOwner(value))
+  if (scf::ForOp loop = loopCountedBy(value))
     return common({loop.getLowerBound(), loop.getStep()});
 
   if (auto argument = dyn_cast<BlockArgument>(value)) {
@@ -296,7 +296,7 @@ bool isNonNegative(Value index) {
 }
 
 bool isModest(Value index) {
-  if (scf::ForOp loop = scf::getForInductionVarOwner(index))
+  if (scf::ForOp loop = loopCountedBy(index))
     return isFarFromOverflow(loop) && isModest(loop.getLowerBound());
   APInt constant;
   if (matchPattern(index, m_ConstantInt(&constant)))

@@ -59,7 +59,7 @@ SmallVector<Value> offsetsOf(Operation* op) {
 
 /// The values that `value` is computed from, and those that must have its type.
 SmallVector<Value> neighbours(Value value) {
-  if (scf::ForOp loop = scf::getForInductionVarOwner(value))
+  if (scf::ForOp loop = loopCountedBy(value))
     return {loop.getLowerBound(), loop.getUpperBound(), loop.getStep()};
   SmallVector<Value> found(incomingValues(value));
   for (Value source : incomingValues(value))

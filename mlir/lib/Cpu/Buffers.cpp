@@ -27,9 +27,8 @@ Value VectorLowering::allocateVariable(RankedTensorType type) {
 }
 
 Value VectorLowering::destination(Value tile) {
-  Value variable = fusion.overwrites(tile);
-  if (variable)
-    return buffers.lookup(variable);
+  if (Value dead = fusion.overwrites(tile))
+    return buffers.lookup(dead);
   RankedTensorType type = tileType(tile);
   bool isTiny = type.getNumElements() * elementBytes(type) <= kCacheLine;
   return isTiny ? allocateVariable(type) : allocate(type);
@@ -87,8 +86,10 @@ void VectorLowering::write(Value vector, Value buffer, RankedTensorType type, co
 }
 
 void VectorLowering::fill(Value buffer, Value tile, const Extent& extent) {
-  forEachVector(shapeOf(tile), extent,
-                [&](const Position& at) { write(evaluate(tile, at), buffer, tileType(tile), at); });
+  forEachVector(
+      shapeOf(tile), extent,
+      [&](const Position& at) { write(evaluate(tile, at), buffer, tileType(tile), at); },
+      sweepWidth(tile));
 }
 
 bool VectorLowering::cutsAtMultiple(const Limit& limit, int64_t step) const {
@@ -104,7 +105,7 @@ bool VectorLowering::staysWithinLoop(const Limit& limit, int64_t size) const {
     counter = sum.getLhs();
     offset = getConstantIntValue(sum.getRhs()).value_or(-1);
   }
-  scf::ForOp loop = counter ? scf::getForInductionVarOwner(counter) : nullptr;
+  scf::ForOp loop = counter ? loopCountedBy(counter) : nullptr;
   if (!loop || loop.getUnsignedCmp() || loop.getUpperBound() != limit.end)
     return false;
   int64_t step = getConstantIntValue(loop.getStep()).value_or(0);
@@ -127,6 +128,35 @@ unsigned VectorLowering::widthFor(ArrayRef<int64_t> shape) const {
   return std::min<int64_t>(shape[innerAxis(shape)], target.vectorWidth());
 }
 
+bool VectorLowering::widens(Value tile, DenseSet<Value>& seen) {
+  if (!isTile(tile) || !seen.insert(tile).second)
+    return true;
+  if (elementBytes(tile.getType()) > 4)
+    return false;
+  Operation* op = tile.getDefiningOp();
+  if (buffers.contains(tile) || isa<arith::ConstantOp, SplatOp, IotaOp, LoadOp>(op))
+    return true;
+  return (isElementwise(op) || isa<BroadcastOp>(op) ||
+          (isa<ReshapeOp>(op) && !interleavingOf(tile))) &&
+         llvm::all_of(op->getOperands(), [&](Value operand) { return widens(operand, seen); });
+}
+
+/// LLVM splits a wide operation into neighbouring instructions, so the chains of several registers
+/// are interleaved. One after another they would be more than a processor can look ahead. A window
+/// also tests its bounds only once for all of them, which free masks have no need of.
+unsigned VectorLowering::sweepWidth(ValueRange tiles) {
+  ArrayRef<int64_t> shape = shapeOf(tiles.front());
+  DenseSet<Value> seen;
+  bool isWide = !target.hasFreeMasks() && !isShortRow(shape) &&
+                llvm::all_of(tiles, [&](Value tile) { return widens(tile, seen); });
+  return isWide ? groupLength(shape) : widthFor(shape);
+}
+
+int64_t VectorLowering::groupLength(ArrayRef<int64_t> shape) const {
+  return std::min<int64_t>(shape[innerAxis(shape)],
+                           widthFor(shape) * (isShortRow(shape) ? kShortRow : kUnroll));
+}
+
 void VectorLowering::forEachBlock(ArrayRef<int64_t> shape, const Extent& extent,
                                   ArrayRef<int64_t> steps, function_ref<void(const Values&)> body) {
   Values ends;
@@ -147,11 +177,11 @@ void VectorLowering::forEachBlock(ArrayRef<int64_t> shape, const Extent& extent,
 }
 
 void VectorLowering::forEachGroup(ArrayRef<int64_t> shape, const Extent& extent,
-                                  function_ref<void(ArrayRef<Position>)> body) {
+                                  function_ref<void(ArrayRef<Position>)> body, unsigned width) {
   unsigned inner = innerAxis(shape);
-  unsigned width = widthFor(shape);
+  width = width ? width : widthFor(shape);
   SmallVector<int64_t> steps(shape.size(), 1);
-  steps[inner] = std::min<int64_t>(shape[inner], width * (isShortRow(shape) ? kShortRow : kUnroll));
+  steps[inner] = groupLength(shape);
   forEachBlock(shape, extent, steps, [&](const Values& index) {
     SmallVector<Position, kUnroll> group;
     for (int64_t offset = 0; offset < steps[inner]; offset += width)
@@ -161,8 +191,9 @@ void VectorLowering::forEachGroup(ArrayRef<int64_t> shape, const Extent& extent,
 }
 
 void VectorLowering::forEachVector(ArrayRef<int64_t> shape, const Extent& extent,
-                                   function_ref<void(const Position&)> body) {
-  forEachGroup(shape, extent, [&](ArrayRef<Position> group) { llvm::for_each(group, body); });
+                                   function_ref<void(const Position&)> body, unsigned width) {
+  forEachGroup(
+      shape, extent, [&](ArrayRef<Position> group) { llvm::for_each(group, body); }, width);
 }
 
 void VectorLowering::forEachElement(ArrayRef<int64_t> shape,

@@ -79,19 +79,13 @@ Value VectorLowering::compute(Operation* op, const Position& at) {
       .Case<arith::ConstantOp, SplatOp>([&](auto) { return b.pack(uniformScalar(op)); })
       .Case([&](IotaOp) { return countFrom(b.resize(at.index[0], b.getI32Type()), at.width); })
       .Case([&](BroadcastOp broadcast) {
-        ArrayRef<int64_t> from = shapeOf(broadcast.getSource());
-        Position source = at;
-        for (auto [index, size] : llvm::zip(source.index, from))
-          index = size == 1 ? b.i64(0) : index;
-        source.width = from[innerAxis(shapeOf(broadcast))] == 1 ? 1 : at.width;
-        return evaluate(broadcast.getSource(), source);
+        return evaluate(broadcast.getSource(),
+                        withinSource(broadcast, at, innerAxis(shapeOf(broadcast))));
       })
       .Case([&](ReshapeOp reshape) {
         if (ConcatOp pairs = interleavingOf(reshape))
           return evaluatePairs(pairs, at);
-        SmallVector<int> axes = *matchAxes(shapeOf(reshape.getSource()), shapeOf(reshape));
-        auto pick = [&](int axis) { return axis < 0 ? b.i64(0) : at.index[axis]; };
-        return evaluate(reshape.getSource(), {llvm::map_to_vector<4>(axes, pick), at.width});
+        return evaluate(reshape.getSource(), withinSource(reshape, at));
       })
       .Case([&](TransposeOp transpose) {
         return evaluate(transpose.getSource(), {sourceIndex(transpose, at.index), at.width});
@@ -108,8 +102,11 @@ Value VectorLowering::compute(Operation* op, const Position& at) {
 
 Value VectorLowering::computeElementwise(Operation* op, const Position& at,
                                          DenseMap<Value, Value>& vectors) {
+  Value lanes;
+  if (isa<arith::SelectOp>(op) && isTile(op->getOperand(0)) && at.width > target.vectorWidth())
+    lanes = leadingLanes(op->getOperand(0), at);
   unsigned width = 1;
-  for (Value operand : op->getOperands()) {
+  for (Value operand : op->getOperands().drop_front(lanes ? 1 : 0)) {
     if (!vectors.contains(operand)) {
       bool isPart =
           isTile(operand) && !buffers.contains(operand) && isElementwise(operand.getDefiningOp());
@@ -119,12 +116,84 @@ Value VectorLowering::computeElementwise(Operation* op, const Position& at,
     }
     width = std::max(width, widthOf(vectors[operand]));
   }
+  if (lanes)
+    return selectLeading(lanes, b.splat(vectors[op->getOperand(1)], at.width),
+                         b.splat(vectors[op->getOperand(2)], at.width));
   if (isa<math::MathDialect>(op->getDialect()))
     prefetchDuring(op, at);
   auto widen = [&](Value operand) { return b.splat(vectors[operand], width); };
   Values operands = llvm::map_to_vector<4>(op->getOperands(), widen);
   Value fused = fuseProduct(b, op, operands);
   return fused ? fused : applyElementwise(op, operands);
+}
+
+Value VectorLowering::evaluateBeyond(Value tile, const Position& at, unsigned along,
+                                     DenseMap<Value, Value>& vectors) {
+  if (Value known = vectors.lookup(tile))
+    return known;
+  Operation* op = isTile(tile) ? tile.getDefiningOp() : nullptr;
+  Value vector;
+  if (auto load = dyn_cast_or_null<LoadOp>(op))
+    vector = scalar(load.getFill());
+  else if (isElementwise(op))
+    vector = applyElementwise(op, llvm::map_to_vector<4>(op->getOperands(), [&](Value operand) {
+                                return evaluateBeyond(operand, at, along, vectors);
+                              }));
+  else if (auto broadcast = dyn_cast_or_null<BroadcastOp>(op))
+    vector = evaluate(broadcast.getSource(), withinSource(broadcast, at, along));
+  else
+    vector = op ? uniformScalar(op) : scalar(tile);
+  return vectors[tile] = b.splat(vector, at.width);
+}
+
+Value VectorLowering::leadingLanes(Value mask, const Position& at) {
+  if (at.width == 1)
+    return b.select(evaluateScalar(mask, at), b.i64(INT32_MAX), b.i64(0));
+  Operation* op = mask.getDefiningOp();
+  if (auto broadcast = dyn_cast_or_null<BroadcastOp>(op))
+    return leadingLanes(broadcast.getSource(),
+                        withinSource(broadcast, at, innerAxis(shapeOf(mask))));
+  if (auto reshape = dyn_cast_or_null<ReshapeOp>(op);
+      reshape && matchAxes(shapeOf(reshape.getSource()), shapeOf(mask)))
+    return leadingLanes(reshape.getSource(), withinSource(reshape, at));
+  if (isa_and_present<arith::AndIOp>(op) && !buffers.contains(mask)) {
+    Value first = leadingLanes(op->getOperand(0), at);
+    Value second = first ? leadingLanes(op->getOperand(1), at) : Value();
+    return second ? b.min(first, second) : Value();
+  }
+  auto compare = dyn_cast_or_null<arith::CmpIOp>(op);
+  auto end = compare ? compare.getRhs().getDefiningOp<SplatOp>() : nullptr;
+  if (!end || compare.getPredicate() != arith::CmpIPredicate::slt ||
+      !compare.getLhs().getDefiningOp<IotaOp>())
+    return {};
+  return b.sub(b.resize(scalar(end.getSource()), b.getI64Type()), at.index[0]);
+}
+
+/// Nearly always all lanes hold, and a branch is cheaper than making a mask for each register.
+Value VectorLowering::selectLeading(Value lanes, Value chosen, Value other) {
+  unsigned width = widthOf(chosen);
+  auto blend = [&] {
+    Value end = b.splat(b.resize(b.max(lanes, b.i64(0)), b.getI32Type()), width);
+    return Values{b.select(b.less(countFrom(b.i32(0), width), end), chosen, other)};
+  };
+  return b.branch(
+      b.likely(b.atLeast(lanes, b.i64(width))), [&] { return Values{chosen}; }, blend)[0];
+}
+
+Position VectorLowering::withinSource(ReshapeOp op, const Position& at) {
+  SmallVector<int> axes = *matchAxes(shapeOf(op.getSource()), shapeOf(op));
+  auto pick = [&](int axis) { return axis < 0 ? b.i64(0) : at.index[axis]; };
+  return {llvm::map_to_vector<4>(axes, pick), at.width};
+}
+
+/// The vector runs along `along`, which need not be the inner axis of the broadcast's result.
+Position VectorLowering::withinSource(BroadcastOp op, const Position& at, unsigned along) {
+  ArrayRef<int64_t> from = shapeOf(op.getSource());
+  Position source = at;
+  for (auto [index, size] : llvm::zip(source.index, from))
+    index = size == 1 ? b.i64(0) : index;
+  source.width = from[along] == 1 ? 1 : at.width;
+  return source;
 }
 
 Value VectorLowering::countFrom(Value first, unsigned width) {

@@ -226,11 +226,39 @@ Value Fusion::overwrites(Value tile) {
   Operation* op = tile.getDefiningOp();
   auto loop = dyn_cast<scf::ForOp>(op->getParentOp());
   if (!loop)
-    return {};
+    return dyingOperand(tile);
   for (auto [next, variable] : llvm::zip(loop.getYieldedValues(), loop.getRegionIterArgs()))
     if (Followed followed;
         next == tile && isDeadAfter(variable, op, /*samePosition=*/true, followed))
       return variable;
+  return dyingOperand(tile);
+}
+
+/// Large tiles that share a buffer take less of the cache.
+Value Fusion::dyingOperand(Value tile) {
+  constexpr int64_t kLeastElements = 1024;
+  Operation* op = tile.getDefiningOp();
+  if (!isElementwise(op) || tileType(tile).getNumElements() < kLeastElements)
+    return {};
+  SetVector<Value> parts(llvm::from_range, op->getOperands());
+  for (size_t i = 0; i < parts.size(); ++i) {
+    Value part = parts[i];
+    Operation* maker = part.getDefiningOp();
+    if (!isTile(part) || !maker || maker->getBlock() != op->getBlock())
+      continue;
+    if (!isStored(part)) {
+      if (isElementwise(maker))
+        parts.insert_range(maker->getOperands());
+      continue;
+    }
+    // The value of a broadcast may be read again, past the end of a reduction.
+    if (Followed followed;
+        part.getType() == tile.getType() && (isElementwise(maker) || isa<LoadOp, DotOp>(maker)) &&
+        llvm::all_of(part.getUsers(),
+                     [](Operation* user) { return isElementwise(user) || isa<ReduceOp>(user); }) &&
+        isDeadAfter(part, op, /*samePosition=*/true, followed))
+      return part;
+  }
   return {};
 }
 

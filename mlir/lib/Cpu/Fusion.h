@@ -23,7 +23,8 @@ public:
   /// Whether `tile` is written to a buffer where it is defined.
   bool isStored(Value tile);
 
-  /// The variable of a loop whose buffer `tile` may overwrite as it is computed, or null.
+  /// A variable of a loop, or else an operand, whose buffer `tile` may overwrite as it is computed.
+  /// Null if there is none.
   Value overwrites(Value tile);
 
 private:
@@ -38,6 +39,7 @@ private:
   bool canDelayLoad(Operation* load, Operation* reader);
   /// Whether `tile` is a load whose every read can be made in the loop of one store of pairs.
   bool isReadInPairs(Value tile);
+  Value dyingOperand(Value tile);
   bool isDeadAfter(Value tile, Operation* writer, bool samePosition, Followed& followed);
   unsigned stretchOf(Operation* op);
 

@@ -23,7 +23,7 @@ Value VectorLowering::applyElementwise(Operation* op, ValueRange operands) {
 
 Value VectorLowering::widenHalf(Value bits, Type half) {
   Type f32 = b.getF32Type();
-  if (half.isF16() && target.has("f16c"))
+  if (half.isF16() && target.convertsHalves())
     return b.resize(b.bitcastEach(bits, half), f32);
   Type words = withElementType(bits.getType(), b.getI32Type());
   Value high = b.shiftLeft(arith::ExtUIOp::create(b, words, bits), 16);
@@ -40,7 +40,7 @@ Value VectorLowering::widenHalf(Value bits, Type half) {
 }
 
 Value VectorLowering::narrowToHalf(Value value, Type half) {
-  if (half.isF16() && target.has("f16c"))
+  if (half.isF16() && target.convertsHalves())
     return b.bitcastEach(b.resize(value, half), b.getI16Type());
   Value bits = b.bitcastEach(value, b.getI32Type());
   auto word = [&](int64_t constant) { return b.integer(bits.getType(), constant); };

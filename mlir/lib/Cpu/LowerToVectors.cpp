@@ -60,6 +60,7 @@ void VectorLowering::run() {
                             ? b.load(b.pointerType(), slot, 8)
                             : fromBits(b.load(b.getI64Type(), slot, 8), argument.getType()));
   }
+  openStreams();
   finishFunction();
 }
 
@@ -106,16 +107,7 @@ void VectorLowering::lowerOp(Operation* op) {
       })
       .Case([&](ScanOp scan) { lowerScan(scan); })
       .Case([&](DotOp dot) { lowerDot(dot); })
-      .Case([&](StoreOp store) {
-        ArrayRef<int64_t> shape = shapeOf(store.getValue());
-        if (!interleavingOf(store.getValue()) || fusion.isStored(store.getValue()))
-          return forEachVector(shape, ExtentAnalysis::inside(store),
-                               [&](const Position& at) { storeWindow(store, at); });
-        SmallVector<int64_t> steps(shape.size(), 1);
-        unsigned width = steps.back() = 2 * widthFor(shape.back() / 2);
-        forEachBlock(shape, ExtentAnalysis::inside(store), steps,
-                     [&](const Values& index) { storeWindow(store, {index, width}); });
-      })
+      .Case([&](StoreOp store) { lowerStore(store); })
       .Case([&](ScatterOp write) {
         if (!isTile(write.getValue()))
           return scatter(write, {{}, 1});

@@ -73,15 +73,16 @@ void VectorLowering::prefetchDuring(Operation* op, const Position& at) {
       return;
   for (WindowOpInterface window : op->getBlock()->getOps<WindowOpInterface>())
     if (isPrefetchedBy(window, op))
-      prefetchAhead(window, addressIn(window, at));
+      prefetchAhead(window, addressIn(window, at), at.width, /*wholeTile=*/true);
 }
 
-void VectorLowering::prefetchAtAccess(WindowOpInterface op, Value address) {
+void VectorLowering::prefetchAtAccess(WindowOpInterface op, Value address, unsigned width) {
   if (!isPrefetchedBy(op, busiestLoop(op)))
-    prefetchAhead(op, address);
+    prefetchAhead(op, address, width, /*wholeTile=*/false);
 }
 
-void VectorLowering::prefetchAhead(WindowOpInterface op, Value address) {
+void VectorLowering::prefetchAhead(WindowOpInterface op, Value address, unsigned width,
+                                   bool wholeTile) {
   RankedTensorType type = op.getTileType();
   ArrayRef<int64_t> shape = type.getShape();
   unsigned inner = innerAxis(shape);
@@ -93,13 +94,23 @@ void VectorLowering::prefetchAhead(WindowOpInterface op, Value address) {
   if (type.getNumElements() > shape[inner]) {
     unsigned outer = innerAxis(shape.take_front(inner));
     int64_t rows = llvm::divideCeil(kAheadBytes, rowBytes);
-    distance = b.max(distance, b.mul(scalar(op.getStrides()[outer]), rows));
+    Value stride = scalar(op.getStrides()[outer]);
+    distance = b.max(distance, b.mul(stride, rows));
+    // That loop runs once all of this tile has been read.
+    if (wholeTile && shape[outer] > rows)
+      distance =
+          b.max(distance, b.mul(stride, count(ExtentAnalysis::inside(op)[outer], shape[outer])));
   } else {
     // What follows one row, as of an embedding table, is not likely to be wanted.
     Value left = b.sub(scalar(op.getShape()[inner]), scalar(op.getIndex()[inner]));
     distance = b.select(b.less(distance, left), distance, b.i64(0));
   }
-  prefetch(b, b.advance(address, lowerType(type.getElementType()), distance));
+  address = b.advance(address, lowerType(type.getElementType()), distance);
+  // A line that is in the cache cannot be streamed past it.
+  if (Value streamed = isStreamed(op))
+    address = b.select(streamed, arena, address);
+  for (int64_t at = 0; at < width * elementBytes(type); at += kCacheLine)
+    prefetch(b, b.advance(address, b.getI8Type(), b.i64(at)));
 }
 
 void VectorLowering::prefetchListedRow(LoadOp op) {

@@ -30,6 +30,8 @@ struct VectorLowering::Steps {
   function_ref<Values(Value)> read;
   /// What the next step needs of a partial result.
   function_ref<Values(ValueRange)> carry;
+  /// Where the lines end, if that may be early. The first step is taken regardless.
+  Value end;
 };
 
 /// Folds `size` positions from `first` on, and shows `visit` each offset's partial result. A long
@@ -59,8 +61,9 @@ Values VectorLowering::foldSteps(const Steps& steps, Value first, int64_t size,
     return steps.carry ? steps.carry(partial) : partial;
   };
   Values total = foldNext(first, {});
+  Value end = steps.end ? b.min(b.add(first, size), steps.end) : b.add(first, size);
   if (stride < size)
-    total = b.loop(b.add(first, stride), b.add(first, size), stride, total, foldNext);
+    total = b.loop(b.add(first, stride), end, stride, total, foldNext);
   return total;
 }
 
@@ -83,36 +86,74 @@ SmallVector<Values> VectorLowering::foldAlong(Operation* op, unsigned axis, int6
     for (auto [i, start] : llvm::enumerate(group))
       visit(moved(start, offset), partials.slice(i * count, count));
   };
-  Values totals = foldSteps({op, step, readAll}, b.i64(0), shapeOf(sources.front())[axis],
-                            visit ? function_ref<void(Value, ValueRange)>(visitAll) : nullptr);
+  Value end = isa<ReduceOp>(op) ? foldedLength(cast<ReduceOp>(op)) : Value();
+  Values totals =
+      foldSteps({op, step, readAll, nullptr, end}, b.i64(0), shapeOf(sources.front())[axis],
+                visit ? function_ref<void(Value, ValueRange)>(visitAll) : nullptr);
   return llvm::map_to_vector(llvm::seq(group.size()), [&](size_t i) {
     return Values(ArrayRef(totals).slice(i * count, count));
   });
 }
 
+Value VectorLowering::foldedLength(ReduceOp op) {
+  ArrayRef<int64_t> shape = shapeOf(op.getSources().front());
+  unsigned axis = op.getAxis();
+  Value length = count(ExtentAnalysis::depth(op), shape[axis]);
+  if (getConstantIntValue(length) == shape[axis])
+    return {};
+  int64_t step = axis == innerAxis(shape) ? kUnroll * widthFor(shape) : 1;
+  return b.bitAnd(b.add(length, step - 1), -step);
+}
+
+Value VectorLowering::foldBeyond(ReduceOp op, const Position& at, Value folded, Value total) {
+  Value source = op.getSources().front();
+  Value rest = b.sub(b.i64(shapeOf(source)[op.getAxis()]), folded);
+  DenseMap<Value, Value> vectors;
+  Value tail = evaluateBeyond(source, at, innerAxis(shapeOf(op.getResult(0))), vectors);
+  Type element = getElementTypeOrSelf(source);
+  Operation* step = &op.getCombiner().front().front();
+  if (isa<arith::AddFOp>(step))
+    tail = b.mulf(tail, b.splat(arith::SIToFPOp::create(b, element, rest), at.width));
+  if (isa<arith::AddIOp>(step))
+    tail = b.mul(tail, b.splat(b.resize(rest, element), at.width));
+  Value both = combine(op.getCombiner(), total, tail).front();
+  return b.select(b.isZero(folded), tail, b.select(b.isZero(rest), total, both));
+}
+
 void VectorLowering::storeWhileReducing(Value tile, ReduceOp op) {
   Value buffer = destination(tile);
-  unwritten[tile] = buffer;
-  lowerReduce(op, extents.observed(tile));
-  unwritten.erase(tile);
+  Extent extent = extents.observed(tile);
+  // Others may read more of it than the reduction does.
+  if (extent[op.getAxis()] != ExtentAnalysis::depth(op) && !ExtentAnalysis::depth(op).empty()) {
+    fill(buffer, tile, extent);
+  } else {
+    unwritten[tile] = buffer;
+    lowerReduce(op, extent);
+    unwritten.erase(tile);
+  }
   buffers[tile] = buffer;
 }
 
-void VectorLowering::lowerReduce(ReduceOp op, const Extent& extent) {
+void VectorLowering::lowerReduce(ReduceOp op, Extent extent) {
+  extent[op.getAxis()].clear();
+  Value folded = foldedLength(op);
   Values results = llvm::map_to_vector<4>(op.getResults(),
                                           [&](Value result) { return allocate(tileType(result)); });
   auto writeAll = [&](const Position& at, ValueRange vectors) {
     for (auto [vector, buffer, result] : llvm::zip(vectors, results, op.getResults()))
-      write(vector, buffer, tileType(result), at);
+      write(folded ? foldBeyond(op, at, folded, vector) : vector, buffer, tileType(result), at);
   };
   ArrayRef<int64_t> shape = shapeOf(op.getSources().front());
   if (op.getAxis() == innerAxis(shape) && shape[op.getAxis()] > 1) {
     reduceInnerAxis(op, extent, writeAll);
   } else {
-    forEachGroup(shapeOf(op.getResult(0)), extent, [&](ArrayRef<Position> group) {
-      for (auto [at, vectors] : llvm::zip(group, foldAlong(op, op.getAxis(), 1, group)))
-        writeAll(at, vectors);
-    });
+    forEachGroup(
+        shapeOf(op.getResult(0)), extent,
+        [&](ArrayRef<Position> group) {
+          for (auto [at, vectors] : llvm::zip(group, foldAlong(op, op.getAxis(), 1, group)))
+            writeAll(at, vectors);
+        },
+        sweepWidth(op.getSources()));
   }
   for (auto [result, buffer] : llvm::zip(op.getResults(), results))
     buffers[result] = buffer;
@@ -126,6 +167,7 @@ void VectorLowering::reduceInnerAxis(ReduceOp op, const Extent& extent, PartialV
   SmallVector<int64_t> shape(shapeOf(op.getSources().front()));
   unsigned width = widthFor(shape);
   int64_t step = std::min<int64_t>(shape[axis], width * kUnroll);
+  unsigned sweep = sweepWidth(op.getSources());
   shape[axis] = width;
   SmallVector<RankedTensorType> types;
   Values partials;
@@ -136,9 +178,14 @@ void VectorLowering::reduceInnerAxis(ReduceOp op, const Extent& extent, PartialV
 
   forEachVector(shape, extent, [&](const Position& row) {
     SmallVector<Position, kUnroll> group;
-    for (int64_t offset = 0; offset < step; offset += width)
-      group.push_back(row.with(axis, b.i64(offset)));
-    SmallVector<Values> folded = foldAlong(op, axis, step, group);
+    for (int64_t offset = 0; offset < step; offset += sweep)
+      group.push_back(Position{row.index, sweep}.with(axis, b.i64(offset)));
+    SmallVector<Values> folded;
+    for (const Values& wide : foldAlong(op, axis, step, group))
+      for (unsigned first = 0; first < sweep; first += width)
+        folded.push_back(llvm::map_to_vector<4>(wide, [&](Value vector) {
+          return sweep == width ? vector : pickLanes(b, vector, vector, first, 1, width);
+        }));
     for (size_t half = folded.size() / 2; half > 0; half /= 2)
       for (size_t i = 0; i < half; ++i)
         folded[i] = combine(op.getCombiner(), folded[i], folded[i + half]);

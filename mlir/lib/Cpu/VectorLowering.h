@@ -55,6 +55,8 @@ private:
     kScratch = 32,
     kTallies = 40,
     kExclusive = 48,
+    kStreams = 56,
+    kLeastStreamedBytes = 64,
   };
   Value programField(unsigned offset, Type type);
   Value argumentSlot(unsigned number);
@@ -89,10 +91,17 @@ private:
   /// Loops over blocks of `steps` that cover the extent.
   void forEachBlock(ArrayRef<int64_t> shape, const Extent& extent, ArrayRef<int64_t> steps,
                     function_ref<void(const Values&)> body);
+  /// The width at which to evaluate tiles of one shape, which may span several registers.
+  unsigned sweepWidth(ValueRange tiles);
+  /// Whether a wider vector of `tile` is only more of the same instructions.
+  bool widens(Value tile, DenseSet<Value>& seen);
+  /// How many elements of a row one trip of a loop handles.
+  int64_t groupLength(ArrayRef<int64_t> shape) const;
+  /// The vectors are of `width`, or by default of one register.
   void forEachGroup(ArrayRef<int64_t> shape, const Extent& extent,
-                    function_ref<void(ArrayRef<Position>)> body);
+                    function_ref<void(ArrayRef<Position>)> body, unsigned width = 0);
   void forEachVector(ArrayRef<int64_t> shape, const Extent& extent,
-                     function_ref<void(const Position&)> body);
+                     function_ref<void(const Position&)> body, unsigned width = 0);
   void forEachElement(ArrayRef<int64_t> shape, function_ref<void(const Position&)> body);
 
   // Evaluate.cpp: expressions.
@@ -106,6 +115,14 @@ private:
   Value compute(Operation* op, const Position& at);
   /// `vectors` has the parts of its expression that are known at this position.
   Value computeElementwise(Operation* op, const Position& at, DenseMap<Value, Value>& vectors);
+  /// The value that `tile` has past the ends of its loads, as a vector along the axis `along`.
+  Value evaluateBeyond(Value tile, const Position& at, unsigned along,
+                       DenseMap<Value, Value>& vectors);
+  /// For a mask that holds before some position, how many lanes from `at` on that is; or null.
+  Value leadingLanes(Value mask, const Position& at);
+  Value selectLeading(Value lanes, Value chosen, Value other);
+  Position withinSource(ReshapeOp op, const Position& at);
+  Position withinSource(BroadcastOp op, const Position& at, unsigned along);
   Value countFrom(Value first, unsigned width);
   void lowerTranspose(TransposeOp op);
 
@@ -113,14 +130,31 @@ private:
   struct WindowAccess;
   Value addressIn(WindowOpInterface op, const Position& at);
   using WindowVisitor = function_ref<Values(const WindowAccess&)>;
-  Values locate(WindowOpInterface op, const Position& at, WindowVisitor visit);
+  /// Where a row of a window goes instead of its own place, and how much of it.
+  struct Detour {
+    Value address, high;
+  };
+  WindowAccess findBounds(WindowOpInterface op, const Position& at, const Detour* detour);
+  Values locate(WindowOpInterface op, const Position& at, WindowVisitor visit,
+                const Detour* detour = nullptr);
   Value loadWindow(LoadOp op, const Position& at);
-  void storeWindow(StoreOp op, const Position& at);
+  void storeWindow(StoreOp op, const Position& at, const Detour* detour = nullptr);
+  /// For a contiguous vector at an edge, copies the lanes inside between its place and `spare`.
+  void copyInside(const WindowAccess& access, Value spare, VectorType type, bool isStore);
+  void lowerStore(StoreOp op);
   /// Calls `access` with the first address of a vector, or with all, and a mask that may be null.
   template <class Op>
   Values accessIndexed(Op op, const Position& at, function_ref<Values(Value, Value)> access);
   Value gather(GatherOp op, const Position& at);
   void scatter(ScatterOp op, const Position& at);
+
+  // WriteStreams.cpp
+  /// Gives a stream to each argument that can have one.
+  void openStreams();
+  /// Whether `op` goes through a stream in this launch, or null if it never does.
+  Value isStreamed(Operation* op);
+  /// Calls `write` for a row of `bytes` at `address`, with whether it is streamed and where to.
+  void streamRow(StoreOp op, Value address, Value bytes, function_ref<void(Value, Value)> write);
 
   // Atomics.cpp
   struct Lanes;
@@ -152,9 +186,13 @@ private:
                    function_ref<void(Value, ValueRange)> visit);
   SmallVector<Values> foldAlong(Operation* op, unsigned axis, int64_t step,
                                 ArrayRef<Position> group, PartialVisitor visit = nullptr);
+  /// How many positions along its axis `op` folds one by one, or null if that is all.
+  Value foldedLength(ReduceOp op);
+  /// Completes the fold of so many positions.
+  Value foldBeyond(ReduceOp op, const Position& at, Value folded, Value total);
   /// Stores `tile` in the loop of a reduction of it, which saves reading it again.
   void storeWhileReducing(Value tile, ReduceOp op);
-  void lowerReduce(ReduceOp op, const Extent& extent);
+  void lowerReduce(ReduceOp op, Extent extent);
   void reduceInnerAxis(ReduceOp op, const Extent& extent, PartialVisitor finish);
   Values reduceEachVector(Region& combiner, SmallVector<Values> rows);
   void lowerScan(ScanOp op);
@@ -192,8 +230,9 @@ private:
   static bool isPrefetchedBy(WindowOpInterface window, Operation* op);
   /// Called for each vector of an elementwise `op`, and of a window.
   void prefetchDuring(Operation* op, const Position& at);
-  void prefetchAtAccess(WindowOpInterface op, Value address);
-  void prefetchAhead(WindowOpInterface op, Value address);
+  void prefetchAtAccess(WindowOpInterface op, Value address, unsigned width);
+  /// With `wholeTile`, asks for the next tile even if that is more than a page ahead.
+  void prefetchAhead(WindowOpInterface op, Value address, unsigned width, bool wholeTile);
   /// Does nothing unless `op` loads one row, whose number its loop has read from a list.
   void prefetchListedRow(LoadOp op);
   Prefetcher sharePrefetches(ArrayRef<LoadOp> loads, Value turns);
@@ -210,6 +249,8 @@ private:
   DenseMap<Value, Value> buffers;
   /// Tiles that a reduction under way computes, and the buffers that it leaves them in.
   DenseMap<Value, Value> unwritten;
+  /// For an argument with a write stream: its address, and whether this launch uses it.
+  DenseMap<Value, std::pair<Value, Value>> streams;
   /// The arguments that have one of the thread's tallies.
   SetVector<Value> tallied;
   Value program;

@@ -57,7 +57,7 @@ LogicalResult storeInMemoryOrder(StoreOp op, PatternRewriter& rewriter) {
 
 /// A loop's counter is never below its start, so what it indexes needs no lower bound.
 LogicalResult dropCounterBound(arith::CmpIOp op, PatternRewriter& rewriter) {
-  scf::ForOp loop = scf::getForInductionVarOwner(op.getLhs());
+  scf::ForOp loop = loopCountedBy(op.getLhs());
   if (!loop || loop.getUnsignedCmp() || op.getPredicate() != arith::CmpIPredicate::sge ||
       op.getRhs() != loop.getLowerBound())
     return rewriter.notifyMatchFailure(op, "does not compare a counter with its start");

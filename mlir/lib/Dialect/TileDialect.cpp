@@ -145,6 +145,11 @@ unsigned elementBytes(Type type) {
   return std::max(getElementTypeOrSelf(type).getIntOrFloatBitWidth() / 8, 1U);
 }
 
+scf::ForOp loopCountedBy(Value value) {
+  scf::ForOp loop = scf::getForInductionVarOwner(value);
+  return loop && loop.getInductionVar() == value ? loop : nullptr;
+}
+
 unsigned innerAxis(ArrayRef<int64_t> shape) {
   for (unsigned axis = shape.size(); axis-- > 0;)
     if (shape[axis] != 1)

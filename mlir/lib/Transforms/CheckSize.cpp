@@ -26,14 +26,26 @@ int64_t instructionsOf(Operation* op) {
 struct CheckSize : impl::CheckSizeBase<CheckSize> {
   using Base::Base;
 
+  /// How many registers its result is split into.
+  int64_t piecesOf(Operation* op) const {
+    auto vector =
+        op->getNumResults() == 1 ? dyn_cast<VectorType>(op->getResultTypes()[0]) : nullptr;
+    if (lanes == 0 || !vector || !vector.getElementType().isIntOrFloat())
+      return 1;
+    return llvm::divideCeil(vector.getNumElements() *
+                                std::min(vector.getElementTypeBitWidth(), 32U),
+                            32 * lanes.getValue());
+  }
+
   void runOnOperation() override {
     markAllAnalysesPreserved();
     int64_t total = 0;
-    getOperation().walk([&](Operation* op) { total += instructionsOf(op); });
+    getOperation().walk([&](Operation* op) { total += instructionsOf(op) * piecesOf(op); });
     if (total <= limit)
       return;
     llvm::MapVector<Location, int64_t> shares;
-    getOperation().walk([&](Operation* op) { shares[op->getLoc()] += instructionsOf(op); });
+    getOperation().walk(
+        [&](Operation* op) { shares[op->getLoc()] += instructionsOf(op) * piecesOf(op); });
     auto [location, share] = *llvm::max_element(shares, llvm::less_second());
     emitError(location) << "the kernel comes to about " << total << " instructions, but may have "
                         << limit.getValue() << ", and " << share << " of them are made here; use "

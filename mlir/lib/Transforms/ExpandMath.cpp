@@ -24,23 +24,21 @@ public:
   Value exp(Value x) override {
     if (gpu)
       return exp2(b.mulf(x, real(std::numbers::log2e)));
-    x = capped(x, 89);
-    Value shifted = b.multiplyAdd(x, real(std::numbers::log2e), real(kRounder));
-    Value n = b.subf(shifted, real(kRounder));
+    x = clamped(x, -88, 89);
+    Value n = math::FloorOp::create(b, b.mulf(x, real(std::numbers::log2e)));
     // The first part of ln 2 has so few bits that its product with n is exact.
     constexpr double kLn2High = 355.0 / 512;
     Value r = b.multiplyAdd(n, real(-kLn2High), x);
     r = b.multiplyAdd(n, real(kLn2High - std::numbers::ln2), r);
-    return scaleExp(x, r, shifted, /*lowest=*/-87.3365, /*highest=*/88.72283);
+    return powerOfTwo(n, r, std::numbers::log2e);
   }
 
   Value exp2(Value x) {
     if (gpu)
       return intrinsic("llvm.nvvm.ex2.approx.ftz.f32", x);
-    x = capped(x, 129);
-    Value shifted = b.addf(x, real(kRounder));
-    Value r = b.mulf(b.subf(x, b.subf(shifted, real(kRounder))), real(std::numbers::ln2));
-    return scaleExp(x, r, shifted, /*lowest=*/-126, /*highest=*/127.99999);
+    x = clamped(x, -127, 128);
+    Value n = math::FloorOp::create(b, x);
+    return powerOfTwo(n, b.subf(x, n), 1);
   }
 
   Value log(Value x, double unit, double perDoubling) override {
@@ -157,28 +155,30 @@ private:
     return intrinsic(("llvm.x86.avx512.mask." + name + ".ps.512").str(), operands);
   }
 
-  /// Where scaling overflows by itself, an argument only has to be kept finite. NaN stays.
-  Value capped(Value x, double cap) {
-    return avx512 ? b.select(b.compare(Compare::OLT, real(cap), x), real(cap), x) : x;
+  /// NaN stays. AVX-512 masks what is too low instead.
+  Value clamped(Value x, double low, double high) {
+    x = b.select(b.compare(Compare::OLT, real(high), x), real(high), x);
+    return avx512 ? x : b.select(b.compare(Compare::OGT, real(low), x), real(low), x);
   }
 
   Value intrinsic(StringRef name, ValueRange x) {
     return LLVM::CallIntrinsicOp::create(b, type, b.getStringAttr(name), x).getResult(0);
   }
 
-  /// `e^r * 2^n`, with n in the low bits of `shifted`, if `x` lies between the bounds.
-  Value scaleExp(Value x, Value r, Value shifted, double lowest, double highest) {
-    // The polynomial of its degree with the least relative error, 9e-8, for |r| <= ln 2 / 2.
+  /// `2^(n + r * unit)`, for a fraction `r * unit`. With n as its exponent, -127 is the number 0
+  /// and 128 is infinity, so neither end needs a test.
+  Value powerOfTwo(Value n, Value r, double unit) {
+    // Of the polynomials of its degree that are exact at 0 and 1, it has the least relative error,
+    // 9e-8.
+    constexpr std::array kTerms = {1.0,           0.6931517388,   0.2401592714,
+                                   0.05581867608, 0.008990995071, 0.001879318622};
     Value power =
-        polynomial(r, {1, 0.999999707, 0.499991492, 0.166676366, 0.0418979761, 0.00829030621});
+        polynomial(r, kTerms.size(), [&](int k) { return kTerms.at(k) * std::pow(unit, k); });
     if (avx512) {
-      Value isNormal = b.bitcast(b.compare(Compare::UGE, x, real(lowest)), b.getI16Type());
-      return masked("scalef", {power, b.subf(shifted, real(kRounder)), real(0), isNormal});
+      Value isNormal = b.bitcast(b.compare(Compare::UGE, n, real(-126)), b.getI16Type());
+      return masked("scalef", {power, n, real(0), isNormal});
     }
-    Value result = b.bitcast(b.add(toBits(power), b.shiftLeft(toBits(shifted), 23)), type);
-    result =
-        b.select(b.compare(Compare::OLE, x, real(highest)), result, b.addf(x, real(kInfinity)));
-    return b.select(b.compare(Compare::OLT, x, real(lowest)), real(0), result);
+    return b.mulf(power, b.bitcast(b.shiftLeft(toBits(b.addf(n, real(kRounder + 127))), 23), type));
   }
 
   bool gpu;

@@ -63,7 +63,7 @@ void plan_decode(Planner& p, const Attention& in, const Array& out) {
                 .causal = in.causal,
                 .capped = real_less(Expr::real(0), in.cap),
                 .BM = height,
-                .BN = within_page(in, select(!is_cpu() && is_large, 32, 64)),
+                .BN = within_page(in, select(is_cpu() || is_large, 32, 64)),
                 .BD = columns,
                 .BV = values}),
            {.allow_tf32 = uses_tf32(in.allow_tf32, in.v.dtype), .eager = true});

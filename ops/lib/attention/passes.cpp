@@ -142,7 +142,8 @@ private:
     const Expr is_low = is_f32_ || (columns_ <= 64 && plan::has_warpgroups());
     return {select(is_cpu(), select(width_ > 64, 256, 128),
                    select(is_narrow, 16, select(is_low, 64, 128))),
-            select(!is_cpu() && (is_narrow || is_f32_), 32, select(takes_long_steps(), 128, 64)),
+            select(!is_cpu() && (is_narrow || is_f32_), 32,
+                   select(takes_long_steps() || (is_cpu() && width_ > 64), 128, 64)),
             columns_,
             select(is_cpu(), 4, select(is_narrow, 1, select(!is_f32_ && columns_ > 64, 8, 4)))};
   }
@@ -153,7 +154,8 @@ private:
     const Expr is_wide = columns_ > 64, is_wide_half = !is_cpu() && is_wide && !is_f32_;
     const Expr is_long =
         takes_long_steps() && dtype_ == DType::bf16 && !(Expr(by_key) && in_.window > 0);
-    return {select(is_cpu() || is_wide_half, 128, select(is_wide, 32, 64)),
+    return {select(is_cpu(), select(is_wide, 128, 256),
+                   select(is_wide_half, 128, select(is_wide, 32, 64))),
             select(is_cpu(), 64, select(by_key && is_wide_half, 16, 32) * select(is_long, 2, 1)),
             columns_, select(is_wide_half, 8, 4), select(is_long, 3, 2)};
   }

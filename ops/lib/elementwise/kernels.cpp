@@ -7,6 +7,7 @@
 
 #include "jit/lib/library_kernel.h"
 #include "ops/lib/core/kernels/blocks.h"
+#include "ops/lib/core/kernels/pieces.h"
 #include "serra/dsl/math.h"
 #include "serra/dsl/shape.h"
 
@@ -67,11 +68,30 @@ void prepend(const Dense<>& heads, const Jagged<>& tails, const Dense<>& out,
   store(shifted[segment.whole()], {row}, load(tails[segment.clip(bound)], {row}, {BM}));
 }
 
+/// The output's offsets. Its segment b starts b elements later than the input's.
+void shift_offsets(const Dense<>& offsets, const Dense<>& out, Const<int> BM) {
+  Tile first = program_id(0) * BM;
+  store(out, {first}, load(offsets, {first}, {BM}) + cast(first + arange(BM), out.dtype()));
+}
+
+/// The same as `prepend`, in programs that each search once and then walk through many segments.
+void prepend_in_shares(const Dense<>& heads, const Dense<>& tails, const Dense<>& starts,
+                       const Dense<>& out, const Scalar<i64>& bound, Const<int> share,
+                       Const<int> BM, Const<bool> overshoots) {
+  fill_segments(out, starts, {share, BM, overshoots}, [&](const Tile& b, const Tile& position) {
+    Tile begin = cast<i64>(load(starts, {b})) - b;
+    // What lies past the last offset has no head, and is 0.
+    View tail =
+        tails.slice(0, 0, select(b < heads.rows(), begin + minimum(bound, tails.rows()), 0));
+    Tile head = load(heads, {b}), values = load(tail, {begin + position - 1}, {BM});
+    return select(arange(BM) < cast<i32>(position == 0), head, values);
+  });
+}
+
 const jit::Definition definitions[] = {
-    {"add_rows", add_rows},
-    {"scale_blocks", scale_blocks},
-    {"differences", differences},
-    {"prepend", prepend},
+    {"add_rows", add_rows},           {"scale_blocks", scale_blocks},
+    {"differences", differences},     {"prepend", prepend},
+    {"shift_offsets", shift_offsets}, {"prepend_in_shares", prepend_in_shares},
 };
 
 } // namespace

@@ -20,8 +20,16 @@ void prepend(Planner& p) {
             "a_offsets is i32, which cannot count the output's {} elements", {count});
   const Array out = p.output(a.dtype, {count});
   const Array out_offsets = p.output(b.offsets.dtype, b.offsets.shape, 1);
-  const Expr BM = select(is_cpu(), 256, 512);
-  p.launch("prepend", {jagged_grid(b, BM)}, {a, b, out, out_offsets, bound, BM});
+  constexpr int BM = 512;
+  p.when(!is_cpu(),
+         [&] { p.launch("prepend", {jagged_grid(b, BM)}, {a, b, out, out_offsets, bound, BM}); });
+  // A CPU would take longer to find a short segment than to copy it.
+  p.when(is_cpu(), [&] {
+    constexpr int share = 16384;
+    p.launch("shift_offsets", {ceil_div(b.offsets.size(0), BM)}, {b.offsets, out_offsets, BM});
+    p.launch("prepend_in_shares", {ceil_div(count, share)},
+             {a, b.values, out_offsets, out, bound, share, 128, false});
+  });
 }
 
 void differences(Planner& p) {

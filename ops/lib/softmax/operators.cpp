@@ -10,6 +10,9 @@ namespace {
 
 using namespace ops;
 
+/// In elements, of what a CPU takes at once.
+constexpr int largest_tile = 65536, longest_line = 4096;
+
 /// The forward pass over logits, or the backward pass over the forward one's output.
 struct Pass {
   Pass(Planner& p, bool is_backward, int rank, const char* offsets) {
@@ -41,7 +44,8 @@ void down_rows(bool is_backward, Planner& p) {
       select(is_cpu(), max(8, 64 / columns), select(columns < 8, 128, 2048) / columns);
   p.filling(out.values, [&] {
     p.launch("jagged_softmax", {out.offsets.size(0), ceil_div(width, columns)},
-             {inputs, out, bound, long_first(p, out, out, bound), rows, columns},
+             {inputs, out, bound, long_first(p, out, out, bound), rows, columns,
+              select(is_cpu(), min(largest_tile / columns, longest_line), 0)},
              {.warps = select(columns < 8, 1, 4)});
   });
 }
@@ -50,10 +54,13 @@ void within_blocks(bool is_backward, Planner& p) {
   const auto [bound, inputs, out] = Pass(p, is_backward, 1, "offsets_total");
   const Expr down_columns = p.number("transpose");
   // Going down columns, a CPU reads memory faster in longer pieces of each row.
-  const Expr columns = select(is_cpu() && down_columns, 256, 64);
+  const Expr columns = select(is_cpu() && down_columns, 1024, 64);
+  // For the same reason it takes columns at once only where a tile holds their whole block.
+  const Expr whole_rows = select(is_cpu(), select(down_columns, 256, 8), 0);
+  const Expr whole_columns = select(is_cpu(), select(down_columns, 256, longest_line), 0);
   p.filling(out.values, [&] {
     p.launch("jagged2_softmax", {jagged_grid(out, block_share)},
-             {inputs, out, bound, !down_columns, 16, columns});
+             {inputs, out, bound, !down_columns, 16, columns, whole_rows, whole_columns});
   });
 }
 

@@ -18,7 +18,10 @@ def CheckKernel : Pass<"tile-check", KernelOp> {
 
 def CheckSize : Pass<"tile-check-size", "::mlir::ModuleOp"> {
   let summary = "Refuse a kernel of too many instructions, naming the line that makes the most";
-  let options = [Option<"limit", "limit", "int64_t", "131072", "Instructions for each thread">];
+  let options = [
+    Option<"lanes", "lanes", "int64_t", "0", "How many f32 a register holds, if vectors are split">,
+    Option<"limit", "limit", "int64_t", "131072", "Instructions for each thread">
+  ];
 }
 
 def Simplify : Pass<"tile-simplify", KernelOp> {
@@ -134,6 +137,13 @@ def EmitPtx : Pass<"tile-emit-ptx", "::mlir::ModuleOp"> {
 
 def SplitListedRows : Pass<"tile-split-listed-rows", KernelOp> {
   let summary = "Give a loop over a list of rows a version whose columns need no bounds";
+  let dependentDialects = [TileDialect];
+}
+
+def ExchangeFactors : Pass<"tile-exchange-factors", KernelOp> {
+  let summary = "Transpose a product's small operand and its result, rather than its large operand";
+  let options = [Option<"features", "features", "std::string", [{""}],
+                        "The CPU's features as LLVM names them; the host's by default">];
   let dependentDialects = [TileDialect];
 }
 

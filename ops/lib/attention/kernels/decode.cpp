@@ -32,10 +32,14 @@ struct Sight {
 
 void attend_to_split(const DecodeParameters<Traced>& in) {
   const int BM = in.BM, BN = in.BN;
-  const auto [segment, row] = in.q.tile(program_id(0), 1);
+  // The heads of a key lie side by side, so the programs for them are made neighbours too.
+  const Tile splits = num_programs(1), across = num_programs(2);
+  const Tile turn = (program_id(2) * splits + program_id(1)) * num_programs(0) + program_id(0);
+  const Tile head_tile = turn % across, split = turn / across % splits;
+  const auto [segment, row] = in.q.tile(turn / across / splits, 1);
   const Tile heads = in.q.values().size(1), group = heads / in.v.size(-2);
-  const Tile tiles = ceil_div(group, BM), key_head = program_id(2) / tiles;
-  const Tile head = key_head * group + program_id(2) % tiles * BM, last = (key_head + 1) * group;
+  const Tile tiles = ceil_div(group, BM), key_head = head_tile / tiles;
+  const Tile head = key_head * group + head_tile % tiles * BM, last = (key_head + 1) * group;
   const Side keys = in.pages ? Side(in.v, *in.pages, *in.key_counts, segment.index())
                              : Side(in.v, in.k.locate(segment.index()), in.bound);
   const Side::Pieces k = keys.pieces(in.k.values(), key_head), v = keys.pieces(in.v, key_head);
@@ -43,7 +47,6 @@ void attend_to_split(const DecodeParameters<Traced>& in) {
 
   // Whole tiles never cross a page.
   const Tile first = sight.begin / BN, count = ceil_div(maximum(sight.end, 0), BN) - first;
-  const Tile split = program_id(1), splits = num_programs(1);
   const Tile from = tile_start(first + count * split / splits, BN);
   const Tile to = tile_start(first + count * (split + 1) / splits, BN);
 

@@ -1,8 +1,9 @@
 // Finds the rows and columns of a tile that cannot affect what a kernel does.
 //
 // A store writes nothing past its array's end, a select under `iota < n` ignores one side from n
-// on, and a product with a load's zero fill adds nothing. Such limits flow backwards, so a tile
-// that hangs over the end of a short segment need only be computed as far as the segment goes.
+// on, a product with a load's zero fill adds nothing, and a reduction of any fill is known. Such
+// limits flow backwards, so a tile that hangs over the end of a short segment need only be computed
+// as far as the segment goes.
 #pragma once
 
 #include "serra/mlir/Dialect/Tile.h"
@@ -38,6 +39,10 @@ public:
 
   /// The part of the summed axis in which neither operand is known to be zero fill.
   static Limits depth(DotOp op);
+
+  /// The part of the folded axis past which each line only repeats one value, as it does past the
+  /// end of a load. A sum, maximum or minimum can take all of those in at once.
+  static Limits depth(ReduceOp op);
 
 private:
   /// Nothing, for these two, means that no observer has been found so far.

@@ -87,6 +87,10 @@ inline ArrayRef<int64_t> shapeOf(Value value) {
   return tileType(value).getShape();
 }
 
+/// The loop whose counter `value` is, or null. MLIR's `getForInductionVarOwner` also answers for
+/// the values that a loop carries.
+scf::ForOp loopCountedBy(Value value);
+
 /// The last axis whose size is not 1, along which elements are adjacent; else the last axis.
 unsigned innerAxis(ArrayRef<int64_t> shape);
 
