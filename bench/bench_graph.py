@@ -115,7 +115,8 @@ def median_ms(call: Callable[[], object], calls: int) -> float:
 
 
 class Bench:
-    def __init__(self, build: Path, folder: Path, rounds: int) -> None:
+    def __init__(self, build: Path, folder: Path, rounds: int, as_json: bool) -> None:
+        self.as_json = as_json
         self.bin, self.folder, self.rounds = build / "bin", folder, rounds
 
     def serra(self, *arguments: str | Path) -> dict[str, Any]:
@@ -141,16 +142,21 @@ class Bench:
             for name, call in peers.items():
                 turns[name].append(median_ms(call, calls))
             time.sleep(0.05)  # PyTorch's threads spin for a while after their work.
-        print(title)
+        if not self.as_json:
+            print(title)
         for name, times in turns.items():
             median = statistics.median(times)
             ratio = median / statistics.median(turns["Serra"])
-            print(
-                f"  {name:24}{median:9.3f} ms {ratio:6.2f}x   error {errors[name]:.1e}", flush=True
-            )
+            record = {"title": title, "form": name, "ms": median, "ratio": ratio}
+            line = f"  {name:24}{median:9.3f} ms {ratio:6.2f}x   error {errors[name]:.1e}"
+            print(json.dumps(record) if self.as_json else line, flush=True)
 
     def ranking(self, with_compile: bool) -> None:
-        subprocess.run([self.bin / "08_ranking_model", "cpu", self.folder], check=True)
+        subprocess.run(
+            [self.bin / "08_ranking_model", "cpu", self.folder],
+            check=True,
+            stdout=subprocess.DEVNULL,
+        )
         inputs, weights = (self.folder / f"{name}.safetensors" for name in ("inputs", "weights"))
         tensors = load_file(inputs) | load_file(weights)
         wide = {name: x.double() if x.is_floating_point() else x for name, x in tensors.items()}
@@ -226,12 +232,14 @@ def main() -> None:
     parser.add_argument("--build", type=Path, default=Path(__file__).parent.parent / "build")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
+    parser.add_argument("--json", action="store_true", help="print each form's time as JSON")
     options = parser.parse_args()
     torch.set_grad_enabled(False)
     torch.manual_seed(0)
-    print(f"PyTorch {torch.__version__}, {torch.get_num_threads()} threads")
+    if not options.json:
+        print(f"PyTorch {torch.__version__}, {torch.get_num_threads()} threads")
     with tempfile.TemporaryDirectory() as folder:
-        bench = Bench(options.build, Path(folder), options.rounds)
+        bench = Bench(options.build, Path(folder), options.rounds, options.json)
         if options.what == "ranking":
             bench.ranking(not options.no_compile)
         elif options.what == "optimizer":
