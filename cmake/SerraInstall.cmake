@@ -9,18 +9,25 @@ set(package_files ${CMAKE_INSTALL_LIBDIR}/cmake/Serra)
 
 # What is installed is linked with its final search path. CMake would otherwise pad the build's with
 # empty entries, which mean the working directory. The bundle has oneTBB beside the library.
-set_target_properties(serra serra-runtime PROPERTIES
+set(libraries serra-runtime)
+if(SERRA_BUILD_COMPILER)
+  list(APPEND libraries serra)
+endif()
+set_target_properties(${libraries} PROPERTIES
   BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN/serra;$ORIGIN")
 get_target_property(tbb_folder TBB::tbb LOCATION)
 cmake_path(GET tbb_folder PARENT_PATH tbb_folder)
 if(NOT tbb_folder IN_LIST CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES)
   file(CREATE_LINK ${tbb_folder} ${PROJECT_BINARY_DIR}/lib/serra SYMBOLIC)
 endif()
-install(TARGETS serra serra-runtime EXPORT Serra RUNTIME_DEPENDENCY_SET library COMPONENT library
+install(TARGETS ${libraries} EXPORT Serra COMPONENT library
   INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(TARGETS serra-simcuda COMPONENT library)
-install(RUNTIME_DEPENDENCY_SET library DESTINATION ${private_libraries} COMPONENT library
-  PRE_INCLUDE_REGEXES ${SERRA_CARRIED_LIBRARIES} PRE_EXCLUDE_REGEXES .)
+install(IMPORTED_RUNTIME_ARTIFACTS TBB::tbb DESTINATION ${private_libraries} COMPONENT library)
+if(SERRA_BUILD_COMPILER AND NOT SERRA_PROTOBUF_C_LIBRARY MATCHES "\\.a$")
+  install(CODE "file(INSTALL [[${SERRA_PROTOBUF_C_LIBRARY}]] FOLLOW_SYMLINK_CHAIN
+    DESTINATION \"\${CMAKE_INSTALL_PREFIX}/${private_libraries}\")" COMPONENT library)
+endif()
 list(TRANSFORM SERRA_PUBLIC_FOLDERS APPEND /include/serra OUTPUT_VARIABLE headers)
 install(DIRECTORY include/serra ${headers} TYPE INCLUDE COMPONENT library)
 
@@ -33,7 +40,7 @@ install(FILES ${PROJECT_BINARY_DIR}/SerraConfigVersion.cmake DESTINATION ${packa
 install(FILES README.md NOTICE.md TYPE DOC COMPONENT library)
 install(DIRECTORY docs examples TYPE DOC COMPONENT library)
 
-if(SERRA_BUILD_TOOLS)
+if(TARGET serra-cli)
   file(RELATIVE_PATH to_libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
   set(search_path "")
   foreach(folder ${to_libraries} ../lib)

@@ -59,6 +59,14 @@ def add_programs(build: Path, stage: Path, tests: set[str]) -> None:
                 shutil.copy(path, stage / "lib" / library)
 
 
+def add_wheel(wheel: Path, folder: Path) -> None:
+    """Leaves out its copy of libserra.so, which would be half of the bundle."""
+    with zipfile.ZipFile(wheel) as whole, zipfile.ZipFile(folder / wheel.name, "w") as rest:
+        for member in whole.namelist():
+            if member != "serra/libserra.so":
+                rest.writestr(member, whole.read(member))
+
+
 def add_fbgemm(folder: Path) -> None:
     """Takes FBGEMM's Triton kernels, which are plain Python, from the wheel that the peers pin."""
     requirements = (ROOT / "scripts/requirements/peers.txt").read_text().split()
@@ -91,7 +99,7 @@ def main() -> None:
         # The link to the golden cases may lead nowhere, and their tests are then skipped.
         ignored = shutil.ignore_patterns("__pycache__")
         shutil.copytree(build / "share/serra", share, ignore=ignored, ignore_dangling_symlinks=True)
-        shutil.copy(options.wheel, share)
+        add_wheel(options.wheel, share)
         shutil.copy(ROOT / "scripts/bundle_torch.py", share / "check_torch.py")
         tests = device_tests(build)
         add_programs(build, stage, {test["command"][0] for test in tests})

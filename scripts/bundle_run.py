@@ -217,6 +217,10 @@ class Plan:
         """The wheel is unpacked and put on the path, which needs no pip and installs nothing."""
         with zipfile.ZipFile(next(SHARE.glob("serra-*.whl"))) as wheel:
             wheel.extractall(self.scratch / "wheel")
+        library = self.scratch / "wheel/serra/libserra.so"
+        library.parent.mkdir(parents=True, exist_ok=True)
+        library.unlink(missing_ok=True)
+        library.symlink_to(ROOT / "lib/libserra.so")
         path = [str(self.scratch / "wheel"), *filter(None, [os.environ.get("PYTHONPATH")])]
         # PyTorch has no tensors on the simulator.
         device = "cuda" if self.on_gpu else "cpu"

@@ -36,8 +36,12 @@ ln -s ld.lld "$prefix/bin/ld.lld-22"
 
 # Serra links MLIR's archives, so it takes them without the package of shared libraries. CMake only
 # checks that those files exist.
-mlir=$("$mamba" search --json "${channel[@]}" "mlir=$llvm" | grep -om1 '[a-z]*://[^"]*\.conda')
-run "$mamba" install --yes --prefix "$prefix" "$mlir"
+found=$("$mamba" search --json "${channel[@]}" "mlir=$llvm")
+[[ $found =~ [a-z]+://[^\"]*\.conda ]] || {
+  echo "dev: conda-forge has no mlir $llvm" >&2
+  exit 2
+}
+run "$mamba" install --yes --prefix "$prefix" "${BASH_REMATCH[0]}"
 grep -o 'lib/lib[^/"]*\.so\.[0-9.]*' "$prefix/lib/cmake/mlir/MLIRTargets-release.cmake" |
   (cd "$prefix" && xargs touch -a)
 

@@ -64,7 +64,7 @@ struct Cpu {
 };
 
 inline constexpr auto cpus = std::to_array<Cpu>({
-    {"x86-64-v2", "x86_64", 2, "+cx16,+popcnt,+sse3,+sse4.1,+sse4.2,+ssse3"},
+    {"x86-64-v2", "x86_64", 2, "+cx16,+popcnt,+sse2,+sse3,+sse4.1,+sse4.2,+ssse3"},
     {"x86-64-v3", "x86_64", 3, "+avx,+avx2,+bmi,+bmi2,+f16c,+fma,+lzcnt,+movbe"},
     {"x86-64-v4", "x86_64", 4, "+avx512bw,+avx512cd,+avx512dq,+avx512f,+avx512vl"},
     {"aarch64", "aarch64", 1, "+fp-armv8,+neon"},

@@ -63,14 +63,15 @@ DEVICE_TEST_CASE("a reduction takes in the fill past the end of its load", "[red
 
 DEVICE_TEST_CASE("a load that starts whole vectors before its array reads nothing there",
                  "[reduce]") {
-  const Kernel least("least", [](const Dense<f32>& x, const Dense<f32>& out) {
-    store(out, {0}, min(load(x, {0, -16}, {16, 32}), 0));
+  const Kernel least("least", [](const Dense<>& x, const Dense<>& out, Const<int> before) {
+    store(out, {0}, min(load(x, {0, -before}, {16, 32}), 0));
   });
-  const Tensor x = Tensor::full(stream, DType::f32, {16, 64}, -4),
-               out = poisoned(stream, DType::f32, {32});
-  least.launch(stream, 1, x.slice(1, 32, 40), out);
+  const DType dtype = GENERATE(DType::f32, DType::f64, DType::i64);
+  const int before = GENERATE(4, 8, 16);
+  const Tensor x = Tensor::full(stream, dtype, {16, 64}, -4), out = poisoned(stream, dtype, {32});
+  least.launch(stream, 1, x.slice(1, 32, 40), out, before);
   Values expected(32);
-  std::fill_n(expected.begin() + 16, 8, -4);
+  std::fill_n(expected.begin() + before, 8, -4);
   CHECK(download(out) == expected);
 }
 

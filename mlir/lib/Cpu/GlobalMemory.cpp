@@ -79,8 +79,8 @@ struct VectorLowering::WindowAccess {
   void maskRegisters(VectorLowering& lowering, Value vector,
                      function_ref<void(Value, Value, Value)> visit) const {
     Emitter& b = lowering.b;
-    int32_t width = widthOf(vector),
-            lanes = std::min<int32_t>(width, lowering.target.vectorWidth());
+    int32_t width = widthOf(vector), lanes = lowering.target.vectorWidth();
+    lanes = std::min(width, elementBytes(vector.getType()) > 4 ? lanes / 2 : lanes);
     for (int32_t offset = 0; offset < width; offset += lanes) {
       auto part = [&](Value whole) {
         return lanes == width
