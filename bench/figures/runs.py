@@ -32,7 +32,9 @@ class Run:
         words = [*self.arguments.split(), "--json"]
         if self.script:
             return [python, ROOT / self.script, *words, "--build", build]
-        return [build / "bin/serra", "bench", *words, *(["--peers", python] if self.peers else [])]
+        if self.peers:
+            words += ["--peers", str(python)]
+        return [build / "bin/serra", "bench", *words]
 
 
 RUNS = {

@@ -1,4 +1,4 @@
-"""Rewrites the times and charts of docs/performance.md. Runs that the folder lacks are made first."""
+"""Rewrites the times and charts of docs/performance.md, after making any run that is not saved."""
 
 import argparse
 import re
