@@ -1,6 +1,7 @@
 """One of two ranks, which test_training.py starts with a folder and a rank as arguments."""
 
 import copy
+import gc
 import json
 import sys
 from datetime import timedelta
@@ -128,6 +129,9 @@ def main(folder, rank):
     train_tables(rank, (2 + rank, 5 - 3 * rank), variable=True)
     train_apart(rank)
     start_again(rank)
+    # Cycles of garbage hold the group, whose threads can abort an interpreter that is exiting.
+    gc.collect()
+    dist.barrier()
     dist.destroy_process_group()
     (folder / f"{rank}.json").write_text(json.dumps(report | {"compiled": serra.compile_count()}))
 
