@@ -1,4 +1,4 @@
-// `atom` and `red`. The lanes of a warp apply theirs in order.
+// `atom`, `red` and the arithmetic of bulk reductions. The lanes of a warp apply theirs in order.
 
 #include "runtime/sim/isa/half.h"
 #include "runtime/sim/isa/memory.h"
@@ -31,15 +31,19 @@ Update half_update(Type type, std::string_view operation) {
   };
 }
 
-Update float_update(Decoder& d, Type type, std::string_view operation, bool vector) {
+void check_float_operation(Decoder& d, Type type, std::string_view operation, bool vector) {
   const bool extremum = operation == "min" || operation == "max";
   if (operation != "add" && !(extremum && vector && is_half(type)))
     d.reject(fmt::format("there is no floating-point .{}", operation));
   if (is_half(type)) {
     d.choose({"noftz"});
     d.require_sm(is_bfloat(type) ? 90 : 70);
-    return half_update(type, operation);
   }
+}
+
+Update float_update(Type type, std::string_view operation) {
+  if (is_half(type))
+    return half_update(type, operation);
   if (type == Type::f64)
     return [](uint64_t old, uint64_t b, uint64_t, bool) {
       return std::bit_cast<uint64_t>(std::bit_cast<double>(old) + std::bit_cast<double>(b));
@@ -77,6 +81,25 @@ Update integer_update(Type type, std::string_view operation) {
   if (operation == "exch")
     return binary([](uint64_t, uint64_t b) { return b; });
   return [](uint64_t old, uint64_t b, uint64_t c, bool) { return old == b ? c : old; };
+}
+
+Update update_of(Type type, std::string_view operation) {
+  return is_float(type) ? float_update(type, operation) : integer_update(type, operation);
+}
+
+bool has_bulk_reduction(Type type, std::string_view operation) {
+  using enum Type;
+  const auto is_any = [type](std::initializer_list<Type> types) {
+    return std::ranges::count(types, type) > 0;
+  };
+  if (operation == "add")
+    return is_any({u32, s32, u64, f16, bf16, f32, f64});
+  if (operation == "min" || operation == "max")
+    return is_any({u32, s32, u64, s64, f16, bf16});
+  if (operation == "inc" || operation == "dec")
+    return type == u32;
+  // A tensor map has no untyped elements, so its integers stand for them.
+  return is_any({b32, b64, u32, s32, u64, s64});
 }
 
 struct Atomic {
@@ -140,11 +163,12 @@ void atomic(Decoder& d) {
     d.reject("only global and shared memory have atomics");
   if (count > 1)
     d.require_sm(90);
+  if (is_float(type))
+    check_float_operation(d, type, operation, count > 1);
   d.note_store(space, bytes_of(type));
   d.emit(Atomic{
       bytes_of(type),
-      is_float(type) ? float_update(d, type, operation, count > 1)
-                     : integer_update(type, operation),
+      update_of(type, operation),
       returns ? d.results(count, type) : std::vector(count, no_slot),
       d.address(space),
       d.sources(count, type),
@@ -155,6 +179,15 @@ void atomic(Decoder& d) {
 }
 
 } // namespace
+
+std::optional<Reduction> bulk_reduction(Type type, std::string_view operation) {
+  if (!has_bulk_reduction(type, operation))
+    return std::nullopt;
+  const auto combine = [update = update_of(type, operation)](uint64_t old, uint64_t value) {
+    return update(old, value, 0, false);
+  };
+  return Reduction{bytes_of(type), combine};
+}
 
 void add_atomic_opcodes(Opcodes& opcodes) {
   opcodes.insert({{"atom", atomic<true>}, {"red", atomic<false>}});

@@ -1,9 +1,10 @@
-// Copies by the tensor memory accelerator: of a run of bytes, or of a box of a tensor.
+// Copies and reductions by the tensor memory accelerator: of a run of bytes, or of a tensor's box.
 
 #include "runtime/sim/isa/memory.h"
 #include "runtime/sim/machine/tensor_map.h"
 
 #include <cstring>
+#include <map>
 
 namespace serra::sim {
 namespace {
@@ -21,8 +22,53 @@ struct Chunk {
 struct Transfer {
   Mbarriers::Range range;
   uint64_t map = 0;
+  Type type = Type::b8;
   std::vector<Chunk> chunks = {};
 };
+
+/// One operation for each type that it may meet, since a tensor's is known only when it runs.
+class Reductions {
+public:
+  Reductions(Decoder& d, bool of_tensor);
+  const Reduction& of(const Warp& warp, unsigned lane, const Transfer& transfer) const;
+
+private:
+  std::string problem(Type type) const {
+    return fmt::format("there is no bulk reduction .{} of .{}", operation_, name_of(type));
+  }
+
+  std::string_view operation_;
+  std::map<Type, Reduction> by_type_;
+};
+
+Reductions::Reductions(Decoder& d, bool of_tensor)
+    : operation_(d.take_any({"add", "min", "max", "inc", "dec", "and", "or", "xor"})) {
+  if (operation_.empty())
+    d.reject("expected a reduction's operation");
+  const auto allow = [&](Type type) {
+    const auto reduction = bulk_reduction(type, operation_);
+    return reduction && by_type_.emplace(type, *reduction).second;
+  };
+  if (of_tensor) {
+    // The ISA lists f64 only for runs of bytes.
+    using enum Type;
+    for (const Type type : {u32, s32, u64, s64, f16, bf16, f32})
+      allow(type);
+    return;
+  }
+  const Type type = d.take_type();
+  if (!allow(type))
+    d.reject(problem(type));
+  if (is_half(type) && operation_ == "add")
+    d.choose({"noftz"});
+}
+
+const Reduction& Reductions::of(const Warp& warp, unsigned lane, const Transfer& transfer) const {
+  const auto found = transfer.map ? by_type_.find(transfer.type) : by_type_.begin();
+  if (found == by_type_.end())
+    warp.fault(lane, CUDA_ERROR_ILLEGAL_INSTRUCTION, "bad tensor map: " + problem(transfer.type));
+  return found->second;
+}
 
 void require_aligned(Warp& warp, unsigned lane, std::string_view what, uint64_t value,
                      uint32_t multiple) {
@@ -88,7 +134,7 @@ Transfer box_of_tensor(Warp& warp, unsigned lane, uint32_t shared, uint64_t addr
   require_aligned(warp, lane, "shared address", shared, 8 * map.span());
   require_inside(warp, lane, shared, rows * row_bytes);
 
-  Transfer transfer{{shared, static_cast<uint32_t>(rows * row_bytes)}, address};
+  Transfer transfer{{shared, static_cast<uint32_t>(rows * row_bytes)}, address, map.element_type()};
   transfer.chunks.reserve(transfer.range.size / chunk_bytes);
   for (uint64_t row = 0; row < rows; ++row) {
     uint64_t first = map.address, rest = row;
@@ -133,13 +179,14 @@ void load(Warp& warp, unsigned lane, const Transfer& transfer, uint32_t barrier)
   warp.block().mbarriers().add_bulk(warp, lane, barrier, transfer.range, transfer.map);
 }
 
-void store(Warp& warp, unsigned lane, const Transfer& transfer) {
+void store(Warp& warp, unsigned lane, const Transfer& transfer, const Reduction* reduction) {
   for (const auto& [shared, global, size] : transfer.chunks)
     warp.stores.add(warp, lane, shared,
-                    {size ? global_bytes(warp, lane, global, size, Intent::write) : nullptr, size});
+                    {size ? global_bytes(warp, lane, global, size, Intent::write) : nullptr, size},
+                    reduction);
 }
 
-void start(Decoder& d) {
+void start(Decoder& d, bool reduces) {
   const unsigned rank = d.take("tensor") ? d.choose({"1d", "2d", "3d", "4d", "5d"}) + 1 : 0;
   if (rank)
     d.take("tile");
@@ -147,6 +194,9 @@ void start(Decoder& d) {
   if (d.take_space() != (stores ? Space::shared : Space::global))
     d.reject("expected a copy between shared and global memory");
   d.choose({stores ? "bulk_group" : "mbarrier::complete_tx::bytes"});
+  if (reduces && !stores)
+    d.reject("expected a reduction into global memory");
+  const auto reductions = reduces ? std::optional(Reductions(d, rank > 0)) : std::nullopt;
 
   Address shared, global;
   std::vector<Slot> position;
@@ -171,7 +221,7 @@ void start(Decoder& d) {
                : run_of_bytes(warp, lane, near[lane], far[lane], warp.get<uint32_t>(size, lane));
       count_traffic(warp, transfer);
       if (stores)
-        store(warp, lane, transfer);
+        store(warp, lane, transfer, reductions ? &reductions->of(warp, lane, transfer) : nullptr);
       else
         load(warp, lane, transfer, locate_mbarriers(warp, lane_bit[lane], barrier)[lane]);
     }
@@ -185,11 +235,17 @@ void bulk_copy(Decoder& d) {
   if (d.take("commit_group"))
     return d.emit([](Warp& warp, Mask mask) { warp.stores.commit(mask); });
   if (!d.take("wait_group"))
-    return start(d);
+    return start(d, false);
   const bool only_reads = d.take("read");
   d.emit([only_reads, keep = d.immediate()](Warp& warp, Mask mask) {
     warp.stores.wait(warp, mask, keep, only_reads);
   });
+}
+
+void bulk_reduce(Decoder& d) {
+  d.require_sm(90);
+  d.choose({"bulk"});
+  start(d, true);
 }
 
 } // namespace serra::sim

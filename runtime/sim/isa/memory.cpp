@@ -189,7 +189,9 @@ void start_copy(Decoder& d) {
 void async_copy(Decoder& d) {
   d.choose({"async"});
   d.require_sm(80);
-  if (d.take("bulk"))
+  if (d.take("reduce"))
+    bulk_reduce(d);
+  else if (d.take("bulk"))
     bulk_copy(d);
   else if (d.take("mbarrier"))
     arrive_after_copies(d);

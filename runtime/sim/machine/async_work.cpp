@@ -39,16 +39,32 @@ std::vector<Mbarriers::Range> AsyncCopies::hand_over(unsigned lane) {
   return ranges;
 }
 
+void AsyncStores::Store::write() const {
+  if (!reduction) {
+    std::copy_n(bytes.begin(), target.size(), target.begin());
+    return;
+  }
+  const uint32_t size = reduction->element_bytes;
+  for (size_t at = 0; at < target.size(); at += size) {
+    uint64_t old = 0, value = 0;
+    std::memcpy(&old, &target[at], size);
+    std::memcpy(&value, &bytes[at], size);
+    const uint64_t combined = reduction->combine(old, value);
+    std::memcpy(&target[at], &combined, size);
+  }
+}
+
 void AsyncStores::reset() {
   stores_.clear();
   committed_ = {};
 }
 
-void AsyncStores::add(Warp& warp, unsigned lane, uint32_t address, std::span<std::byte> target) {
+void AsyncStores::add(Warp& warp, unsigned lane, uint32_t address, std::span<std::byte> target,
+                      const Reduction* reduction) {
   SharedMemory& shared = warp.block().shared();
   shared.begin_async_read(warp, address);
-  Store& store =
-      stores_.emplace_back(Store{{}, target, address, warp.pc(), lane, committed_[lane]});
+  Store& store = stores_.emplace_back(
+      Store{{}, target, reduction, address, warp.pc(), lane, committed_[lane]});
   std::memcpy(store.bytes.data(), shared.bytes(address), store.bytes.size());
 }
 
@@ -65,10 +81,10 @@ void AsyncStores::wait(Warp& warp, Mask mask, uint32_t keep, bool only_reads) {
     if (is_due(store) && !std::exchange(store.is_read, true))
       warp.block().shared().finish_async_read(warp, store.address, store.pc);
     if (is_due(store) && !only_reads)
-      std::copy_n(store.bytes.begin(), store.target.size(), store.target.begin());
+      store.write();
   }
-  if (!only_reads)
-    std::erase_if(stores_, is_due);
+  if (!only_reads && std::erase_if(stores_, is_due) > 0)
+    warp.block().note_store();
 }
 
 void AsyncStores::finish(Warp& warp) {
@@ -77,7 +93,7 @@ void AsyncStores::finish(Warp& warp) {
       warp.fault(store.lane, CUDA_ERROR_LAUNCH_FAILED,
                  fmt::format("the block ends before the thread has waited for {}",
                              warp.block().program().describe(store.pc)));
-    std::copy_n(store.bytes.begin(), store.target.size(), store.target.begin());
+    store.write();
   }
 }
 

@@ -8,6 +8,7 @@
 #include "runtime/sim/machine/program.h"
 
 #include <deque>
+#include <functional>
 #include <span>
 
 namespace serra::sim {
@@ -33,13 +34,20 @@ private:
   Lanes<uint32_t> committed_{};
 };
 
-/// Bulk copies from shared to global memory, in groups as above. Global memory changes only when a
-/// thread waits for the writes too, or the block ends.
+/// What a bulk reduction makes of an element of global memory and one of shared memory.
+struct Reduction {
+  uint32_t element_bytes;
+  std::function<uint64_t(uint64_t old, uint64_t value)> combine;
+};
+
+/// Bulk copies and reductions from shared to global memory, in groups as above. Global memory
+/// changes only when a thread waits for the writes too, or the block ends.
 class AsyncStores {
 public:
   void reset();
-  /// Of the 16 bytes at `address`, as many as `target` has room for.
-  void add(Warp& warp, unsigned lane, uint32_t address, std::span<std::byte> target);
+  /// Of the 16 bytes at `address`, as many as `target` has room for. A copy has no `reduction`.
+  void add(Warp& warp, unsigned lane, uint32_t address, std::span<std::byte> target,
+           const Reduction* reduction);
   void commit(Mask mask);
   void wait(Warp& warp, Mask mask, uint32_t keep, bool only_reads);
   /// Faults if the block's shared memory is still being read.
@@ -47,8 +55,11 @@ public:
 
 private:
   struct Store {
+    void write() const;
+
     std::array<std::byte, 16> bytes;
     std::span<std::byte> target;
+    const Reduction* reduction;
     uint32_t address, pc, lane, group;
     bool is_read = false;
   };

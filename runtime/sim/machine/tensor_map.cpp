@@ -5,16 +5,19 @@
 namespace serra::sim {
 namespace {
 
-constexpr std::array<uint8_t, 13> type_bytes{1, 2, 4, 4, 8, 8, 2, 4, 4, 8, 2, 4, 4};
+// Each second f32 and tf32 is the one that flushes subnormals.
+constexpr std::array types{Type::u8,   Type::u16,  Type::u32, Type::s32, Type::u64,
+                           Type::s64,  Type::f16,  Type::f32, Type::f32, Type::f64,
+                           Type::bf16, Type::tf32, Type::tf32};
 
 } // namespace
 
-uint32_t TensorMap::element_bytes() const {
-  return type_bytes.at(type);
+Type TensorMap::element_type() const {
+  return types.at(type);
 }
 
 std::string TensorMap::problem() const {
-  if (rank() > max_rank || type >= type_bytes.size() || swizzle > 3)
+  if (rank() > max_rank || type >= types.size() || swizzle > 3)
     return "its rank, element type or swizzle is none that sm_90 has";
   if (interleave || fill)
     return "the simulator has neither interleaved layouts nor a fill of NaN";

@@ -1,6 +1,8 @@
 // What the 128 opaque bytes of a tensor map hold here, and the rules that they must keep.
 #pragma once
 
+#include "runtime/sim/ptx/type.h"
+
 #include <array>
 #include <cstdint>
 #include <string>
@@ -15,7 +17,8 @@ struct TensorMap {
   /// Why the hardware could not use it, or nothing.
   std::string problem() const;
   unsigned rank() const { return last_axis + 1; }
-  uint32_t element_bytes() const;
+  Type element_type() const;
+  uint32_t element_bytes() const { return bytes_of(element_type()); }
   /// The bytes in one row of the swizzle's pattern, or 16 if there is none.
   uint32_t span() const { return 16U << swizzle; }
 

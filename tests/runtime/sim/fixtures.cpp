@@ -37,7 +37,7 @@ std::string canonical(const std::string& form) {
   const bool ordered = is_one_of(opcode, "atom red fence membar");
   std::string result = opcode;
   for (std::string part; std::getline(parts, part, '.');) {
-    if (part == "uni" && opcode != "vote")
+    if ((part == "uni" && opcode != "vote") || (part == "tile" && opcode == "cp"))
       continue;
     if (part.starts_with("L1::") || part.starts_with("L2::") ||
         (transfer && is_one_of(part, "ca cg cs lu cv wb wt")) ||

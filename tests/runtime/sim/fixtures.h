@@ -17,8 +17,9 @@ struct Fixture {
 };
 
 /// The forms in a PTX module, less the differences that the simulator has no separate code for:
-/// cache hints, memory orders and scopes, `.uni`, `::cta`, the N of a `wgmma` shape, and whether a
-/// load or store calls its bits `.b`, `.u` or `.f`. Throws if the text does not parse.
+/// cache hints, the orders and scopes of atomics and fences, `.uni`, `::cta`, a copy's `.tile`, the
+/// N of a `wgmma` shape, and whether a load or store calls its bits `.b`, `.u` or `.f`. Throws if
+/// the text does not parse.
 std::set<std::string> forms_in(const std::string& ptx);
 
 /// The forms that occur in a calibration fixture.

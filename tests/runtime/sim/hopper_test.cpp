@@ -61,6 +61,87 @@ TEST_CASE("libcu++'s barrier waits for bulk copies and for cp.async") {
   CHECK(out.read() == expected);
 }
 
+/// A map with no swizzle. The strides are in bytes, from axis 1 on.
+CUtensorMap plain_map(CUtensorMapDataType type, CUdeviceptr address,
+                      const std::vector<cuuint64_t>& sizes, const std::vector<cuuint64_t>& strides,
+                      const std::vector<cuuint32_t>& box) {
+  CUtensorMap map;
+  const std::vector<cuuint32_t> steps(sizes.size(), 1);
+  ok(cuTensorMapEncodeTiled(&map, type, sizes.size(), reinterpret_cast<void*>(address),
+                            sizes.data(), strides.data(), box.data(), steps.data(),
+                            CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_NONE,
+                            CU_TENSOR_MAP_L2_PROMOTION_NONE, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+  return map;
+}
+
+TEST_CASE("blocks that take turns add floats to a tensor and to a run, by bulk reductions") {
+  const Gpu gpu(1);
+  const unsigned blocks = 3, count = 300;
+  const std::vector<float> terms = random_floats(count, 1);
+  std::vector<float> in_box = random_floats(128, 2), in_run = in_box;
+  const Array box(in_box), run(in_run);
+  const Array turn(std::vector<uint32_t>{0});
+  const CUtensorMap map =
+      plain_map(CU_TENSOR_MAP_DATA_TYPE_FLOAT32, box.address, {30, 3}, {128}, {32, 4});
+  ok(Kernel(Fixture("sm_90a", "hopper").ptx, "add_in_turn")
+         .run({128, {blocks, 1, 1}}, map, run, Array(terms), count, turn));
+  for (unsigned i = 0; i < count; ++i) {
+    in_run[i % 128] += terms[i];
+    in_box[i % 128] += i % 32 < 30 && i % 128 < 96 ? terms[i] : 0;
+  }
+  CHECK(box.read() == in_box);
+  CHECK(run.read() == in_run);
+  CHECK(turn.read()[0] == blocks);
+}
+
+TEST_CASE("tensors of every rank are loaded, stored and added to") {
+  const Gpu gpu(1);
+  const int rank = GENERATE(1, 2, 3, 4, 5);
+  // The box overhangs every axis but the first, on which it stops short.
+  std::vector<cuuint64_t> sizes{8}, strides;
+  std::vector<cuuint32_t> box{4};
+  unsigned count = 8, bytes = 16;
+  for (int axis = 1; axis < rank; ++axis, count *= 2, bytes *= 3) {
+    sizes.push_back(2);
+    strides.push_back(4 * count);
+    box.push_back(3);
+  }
+  std::vector<int> numbers(count), expected;
+  std::iota(numbers.begin(), numbers.end(), 0);
+  for (const int number : numbers)
+    expected.push_back(number % 8 < 4 ? 2 * number : -1);
+  const Array in(numbers), out(std::vector<int>(count, -1));
+  const auto map = [&](const Array<int>& array) {
+    return plain_map(CU_TENSOR_MAP_DATA_TYPE_INT32, array.address, sizes, strides, box);
+  };
+  ok(Kernel(Fixture("sm_90a", "hopper").ptx, "double_box")
+         .run({1}, map(in), map(out), rank, bytes));
+  CHECK(out.read() == expected);
+}
+
+TEST_CASE("a bulk reduction of a tensor takes its type from the map") {
+  const auto doubled = [](CUtensorMapDataType type, cuuint32_t width, uint32_t word) {
+    const Array in(std::vector<uint32_t>(4, word)), out(std::vector<uint32_t>(4));
+    const auto map = [&](const Array<uint32_t>& array) {
+      return plain_map(type, array.address, {16 / width}, {}, {16 / width});
+    };
+    const Kernel kernel(Fixture("sm_90a", "hopper").ptx, "double_box");
+    const CUresult status = kernel.run({1}, map(in), map(out), 1, 16);
+    return std::pair(status, status == CUDA_SUCCESS ? out.read()[1] : 0);
+  };
+  const Gpu gpu(1);
+  CHECK(doubled(CU_TENSOR_MAP_DATA_TYPE_UINT32, 4, 0x80000001).second == 2);
+  CHECK(doubled(CU_TENSOR_MAP_DATA_TYPE_UINT64, 8, 0x80000001).second == 3);
+  CHECK(doubled(CU_TENSOR_MAP_DATA_TYPE_FLOAT32, 4, 0x3F800000).second == 0x40000000);
+  CHECK(doubled(CU_TENSOR_MAP_DATA_TYPE_FLOAT32, 4, 0x80000001).second == 0x80000000);
+  CHECK(doubled(CU_TENSOR_MAP_DATA_TYPE_FLOAT16, 2, 0x3C000001).second == 0x40000002);
+  CHECK(doubled(CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 2, 0x3F800001).second == 0x40000002);
+  const auto [status, report] =
+      forked([&] { return doubled(CU_TENSOR_MAP_DATA_TYPE_UINT8, 1, 0).first; });
+  CHECK(status == CUDA_ERROR_ILLEGAL_INSTRUCTION);
+  CHECK_THAT(report, says("no bulk reduction .add of .u8"));
+}
+
 /// Runs a body on two warpgroups that start with 128 registers each, and a page of zeros. %p7 holds
 /// in the first thread, and %p6 in the first warpgroup.
 Ending run(const std::string& body, const std::string& directives = ".maxnreg 128") {
@@ -101,6 +182,12 @@ std::string expect(int bytes = 128) {
 std::string wait(int parity = 0) {
   return "{ again: mbarrier.try_wait.parity.shared.b64 %p0, [tile+8192], " +
          std::to_string(parity) + "; @!%p0 bra again; }";
+}
+
+/// Traps unless the first thread finds this in the page's first word.
+std::string finds(uint32_t value) {
+  return "ld.global.u32 %r0, [%ptr]; setp.ne.and.u32 %p0, %r0, " + std::to_string(value) +
+         ", %p7; @%p0 trap;";
 }
 
 TEST_CASE("an mbarrier is initialised, published and invalidated before other use") {
@@ -157,15 +244,48 @@ TEST_CASE("a bulk store needs a fence, and writes only when it is waited for in 
   const std::string store = "@%p7 cp.async.bulk.global.shared::cta.bulk_group [%ptr], [tile], 128;"
                             "cp.async.bulk.commit_group;";
   const std::string start = write + fence + sync + store;
-  const auto finds = [](int value) {
-    return "ld.global.u32 %r0, [%ptr]; setp.ne.and.u32 %p0, %r0, " + std::to_string(value) +
-           ", %p7; @%p0 trap;";
-  };
   passes(start + "cp.async.bulk.wait_group 0;" + finds(7));
   passes(start + "cp.async.bulk.wait_group.read 0;" + finds(0) + sync + write);
   faults(write + sync + store, "missing fence.proxy.async");
   faults(start + sync + "st.shared.u32 [%cell], 8;", "is still being read");
   faults(start, "the block ends before the thread has waited");
+}
+
+std::string reduce(const std::string& how) {
+  return "@%p7 cp.reduce.async.bulk.global.shared::cta.bulk_group." + how +
+         " [%ptr], [tile], 128; cp.async.bulk.commit_group;";
+}
+
+TEST_CASE("a bulk reduction needs a fence, and reads global memory only when it writes it") {
+  const std::string write = "st.shared.u32 [%cell], 7;", add = reduce("add.u32");
+  const std::string start = write + fence + sync + add;
+  passes(start + add + "cp.async.bulk.wait_group 1;" + finds(7) + "cp.async.bulk.wait_group 0;" +
+         finds(14));
+  passes(start + "cp.async.bulk.wait_group.read 0;" + finds(0) + sync + write);
+  faults(write + sync + add, "missing fence.proxy.async");
+  faults(start + sync + "st.shared.u32 [%cell], 8;", "is still being read");
+  faults(start, "the block ends before the thread has waited");
+}
+
+TEST_CASE("bulk reductions have the ISA's operations, and only those of f32 flush subnormals") {
+  const auto gives = [](const std::string& how, uint32_t old, uint32_t value, uint32_t result) {
+    passes("@%p7 st.global.u32 [%ptr], " + std::to_string(old) + "; st.shared.u32 [%cell], " +
+           std::to_string(value) + "; fence.proxy.async;" + sync + reduce(how) +
+           "cp.async.bulk.wait_group 0;" + finds(result));
+  };
+  gives("add.f32", 0x00800000, 0x00000001, 0x00800000);
+  gives("add.f32", 0x80800001, 0x00800000, 0x80000000);
+  gives("add.noftz.f16", 0x3C000001, 0x3C000002, 0x40000003);
+  gives("max.bf16", 0xBF803F80, 0xC0004000, 0xBF804000);
+  gives("min.s32", 1, UINT32_MAX, UINT32_MAX);
+  gives("min.u32", 1, UINT32_MAX, 1);
+  gives("inc.u32", 5, 5, 0);
+  gives("xor.b64", 6, 3, 5);
+
+  const Gpu gpu(1);
+  const auto load = [](const std::string& how) { Kernel(module_with(reduce(how), "sm_90a")); };
+  CHECK_THROWS_WITH(load("max.f32"), says("no bulk reduction .max of .f32"));
+  CHECK_THROWS_WITH(load("add.f16"), says("expected .noftz"));
 }
 
 TEST_CASE("a kernel's own tensor map is valid, acquired, and left alone while it is used") {

@@ -89,6 +89,22 @@ TEST_CASE("Triton's tensor maps, mbarriers and producer warps multiply rightly i
       check_tensor_maps(block_k, schedule);
 }
 
+TEST_CASE("Triton's atomic_add through a tensor map sums boxes that overlap, and is clipped") {
+  const Gpu gpu(1);
+  const int programs = 3, rows = 27, columns = 16;
+  const std::vector<float> terms = random_floats(programs * 512, 1);
+  std::vector<float> expected = random_floats(32 * columns, 2);
+  const Array sums(expected);
+  ok(run({"sm_90a", "tensor_sums"}, "tensor_sums", {programs, 1, 1}, Array(terms), sums, rows,
+         columns, Array<char>(1 << 12)));
+  for (int program = 0; program < programs; ++program)
+    for (int row = 0; row < 16 && program * 8 + row < rows; ++row)
+      for (int column = 0; column < columns; ++column)
+        expected[(program * 8 + row) * columns + column] +=
+            terms[program * 512 + row * 32 + column];
+  CHECK(sums.read() == expected);
+}
+
 struct Attention {
   static constexpr int rows = 150;
   static constexpr int width = 32;

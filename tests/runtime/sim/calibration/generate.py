@@ -71,6 +71,8 @@ def triton_variants() -> Iterator[Variant]:
         types = ["*bf16", "*bf16", "*fp32"] + ["i32"] * 3
         name = f"tensor_maps_{block_k}"
         yield Variant(name, kernels.tensor_maps, types, constants, architectures=("sm_90a",))
+    types = ["*fp32", "*fp32", "i32", "i32"]
+    yield Variant("tensor_sums", kernels.tensor_sums, types, architectures=("sm_90a",))
 
 
 def save(architecture: str, name: str, origin: str, ptx: str, shared_bytes: int = 0) -> None:

@@ -56,3 +56,78 @@ extern "C" __global__ void reverse_runs(const long long* in, long long* out, int
     barrier.arrive_and_wait();
   }
 }
+
+// Each block adds its 128 floats, of which those from `count` on are zeros, to a box of 4 x 32 and
+// to a run. The blocks take turns, so that the sums have a fixed order. libcu++ has no spelling
+// with a state space for the instructions in inline PTX.
+extern "C" __global__ void add_in_turn(const __grid_constant__ CUtensorMap box, float* run,
+                                       const float* in, unsigned count, unsigned* turn) {
+  __shared__ alignas(128) float terms[128];
+  __shared__ uint64_t landed;
+  const auto shared = [](void* place) { return unsigned(__cvta_generic_to_shared(place)); };
+  if (threadIdx.x == 0)
+    ptx::mbarrier_init(&landed, blockDim.x);
+  __syncthreads();
+  const unsigned index = blockIdx.x * 128 + threadIdx.x;
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(shared(terms + threadIdx.x)),
+               "l"(__cvta_generic_to_global(in + index)), "r"(index < count ? 4 : 0)
+               : "memory");
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(shared(&landed))
+               : "memory");
+  while (!ptx::mbarrier_try_wait_parity(&landed, 0)) {
+  }
+  if (threadIdx.x != 0)
+    return;
+  ptx::fence_proxy_async(ptx::space_shared);
+  const size_t flag = __cvta_generic_to_global(turn);
+  for (unsigned current = ~0U; current != blockIdx.x;)
+    asm volatile("ld.acquire.gpu.global.b32 %0, [%1];" : "=r"(current) : "l"(flag) : "memory");
+  ptx::fence_proxy_async(ptx::space_global);
+  const int origin[] = {0, 0};
+  ptx::cp_reduce_async_bulk_tensor(ptx::space_global, ptx::space_shared, ptx::op_add, &box, origin,
+                                   terms);
+  ptx::cp_reduce_async_bulk(ptx::space_global, ptx::space_shared, ptx::op_add, run, terms,
+                            sizeof terms);
+  ptx::cp_async_bulk_commit_group();
+  ptx::cp_async_bulk_wait_group(ptx::n32_t<0>());
+  ptx::fence_proxy_async();
+  asm volatile("st.release.gpu.global.b32 [%0], %1;" ::"l"(flag), "r"(blockIdx.x + 1) : "memory");
+}
+
+template <int rank>
+__device__ void copy_and_add(const CUtensorMap& from, const CUtensorMap& to, int* box,
+                             uint64_t* landed, unsigned bytes) {
+  const int origin[rank] = {};
+  ptx::mbarrier_arrive_expect_tx(ptx::sem_release, ptx::scope_cta, ptx::space_shared, landed,
+                                 uint32_t{bytes});
+  ptx::cp_async_bulk_tensor(ptx::space_cluster, ptx::space_global, box, &from, origin, landed);
+  while (!ptx::mbarrier_try_wait_parity(landed, 0)) {
+  }
+  ptx::cp_async_bulk_tensor(ptx::space_global, ptx::space_shared, &to, origin, box);
+  ptx::cp_async_bulk_commit_group();
+  ptx::cp_async_bulk_wait_group(ptx::n32_t<0>());
+  ptx::cp_reduce_async_bulk_tensor(ptx::space_global, ptx::space_shared, ptx::op_add, &to, origin,
+                                   box);
+  ptx::cp_async_bulk_commit_group();
+  ptx::cp_async_bulk_wait_group_read(ptx::n32_t<0>());
+}
+
+// One thread writes twice the first box of a tensor of any rank to another: a copy, and then a sum.
+extern "C" __global__ void double_box(const __grid_constant__ CUtensorMap from,
+                                      const __grid_constant__ CUtensorMap to, int rank,
+                                      unsigned bytes) {
+  __shared__ alignas(128) int box[1024];
+  __shared__ uint64_t landed;
+  ptx::mbarrier_init(&landed, 1);
+  ptx::fence_proxy_async(ptx::space_shared);
+  if (rank == 1)
+    copy_and_add<1>(from, to, box, &landed, bytes);
+  else if (rank == 2)
+    copy_and_add<2>(from, to, box, &landed, bytes);
+  else if (rank == 3)
+    copy_and_add<3>(from, to, box, &landed, bytes);
+  else if (rank == 4)
+    copy_and_add<4>(from, to, box, &landed, bytes);
+  else
+    copy_and_add<5>(from, to, box, &landed, bytes);
+}

@@ -124,6 +124,13 @@ def tensor_maps(
 
 
 @jit
+def tensor_sums(terms: tl.tensor, sums: tl.tensor, rows: tl.tensor, columns: tl.tensor) -> None:
+    out = tl.make_tensor_descriptor(sums, [rows, columns], [columns, 1], [16, 32])
+    index = tl.arange(0, 16)[:, None] * 32 + tl.arange(0, 32)[None, :]
+    out.atomic_add([tl.program_id(0) * 8, 0], tl.load(terms + tl.program_id(0) * 512 + index))
+
+
+@jit
 def convert_fp8(x: tl.tensor, e4m3: tl.tensor, e5m2: tl.tensor, back: tl.tensor) -> None:
     index = tl.program_id(0) * 512 + tl.arange(0, 512)
     value = tl.load(x + index)
