@@ -21,6 +21,19 @@ int32_t product_of_rows(Row left, unsigned row, Row right, unsigned column) {
   return sum;
 }
 
+/// The registers of `d = a * b + c`, in which `b` has `blocks` and `a` twice as many.
+struct Operands {
+  Operands(Decoder& d, Type result, unsigned depth, unsigned blocks)
+      : out(d.results(result == Type::f16 ? 2 : 4, Type::b32)), a(d.sources(2 * blocks, Type::b32)),
+        b(d.sources(blocks, Type::b32)),
+        c(d.sources(out.size(), result == Type::f16 ? Type::b32 : result)) {
+    d.details.role = OpDetails::Role::mma;
+    d.details.multiply_adds = tile_rows * tile_columns * depth;
+  }
+
+  std::vector<Slot> out, a, b, c;
+};
+
 /// The sums wrap, unless `.satfinite` clamps them.
 void multiply_bytes(Decoder& d, unsigned depth) {
   const bool saturates = d.take("satfinite");
@@ -30,14 +43,8 @@ void multiply_bytes(Decoder& d, unsigned depth) {
   if (depth != 2 * row_bytes)
     d.reject("s8 is simulated only in the shape m16n8k32");
   d.require_sm(80);
-
-  const auto out = d.results(4, Type::b32);
-  const auto a = d.sources(4, Type::b32);
-  const auto b = d.sources(2, Type::b32);
-  const auto c = d.sources(4, Type::s32);
-  d.details.role = OpDetails::Role::mma;
-  d.details.multiply_adds = tile_rows * tile_columns * depth;
-  d.emit_wide([=](Warp& warp, Mask mask) {
+  d.emit_wide([=, operands = Operands(d, Type::s32, depth, 2)](Warp& warp, Mask mask) {
+    const auto& [out, a, b, c] = operands;
     warp.require_all_lanes(mask);
     std::array<Lanes<uint32_t>, 4> sums;
     for (unsigned i = 0; i < 4; ++i) {
@@ -59,13 +66,8 @@ void multiply_fp8(Decoder& d, Fp8 format, unsigned depth) {
     d.reject("8-bit floats are simulated only in one format at a time, and in the shape m16n8k32");
   d.take_type({Type::f32});
   d.require_sm(89);
-  const auto out = d.results(4, Type::b32);
-  const auto a = d.sources(4, Type::b32);
-  const auto b = d.sources(2, Type::b32);
-  const auto c = d.sources(4, Type::f32);
-  d.details.role = OpDetails::Role::mma;
-  d.details.multiply_adds = tile_rows * tile_columns * depth;
-  d.emit_wide([=](Warp& warp, Mask mask) {
+  d.emit_wide([=, operands = Operands(d, Type::f32, depth, 2)](Warp& warp, Mask mask) {
+    const auto& [out, a, b, c] = operands;
     warp.require_all_lanes(mask);
     Accumulators sums;
     sums.load(warp, c.data(), Type::f32);
@@ -92,15 +94,8 @@ void multiply(Decoder& d) {
   if ((blocks != 1 && blocks != 2) || (result == Type::f16 && type != Type::f16))
     d.reject("the shape and types do not go together");
   d.require_sm(type == Type::f16 && depth == 8 ? 75 : 80);
-
-  const size_t accumulators = result == Type::f32 ? 4 : 2;
-  const auto out = d.results(accumulators, Type::b32);
-  const auto a = d.sources(2 * blocks, Type::b32);
-  const auto b = d.sources(blocks, Type::b32);
-  const auto c = d.sources(accumulators, result == Type::f32 ? Type::f32 : Type::b32);
-  d.details.role = OpDetails::Role::mma;
-  d.details.multiply_adds = tile_rows * tile_columns * depth;
-  d.emit_wide([=](Warp& warp, Mask mask) {
+  d.emit_wide([=, operands = Operands(d, result, depth, blocks)](Warp& warp, Mask mask) {
+    const auto& [out, a, b, c] = operands;
     warp.require_all_lanes(mask);
     MatrixA left;
     MatrixB right;
