@@ -115,13 +115,20 @@ std::optional<Register> Assembler::special_register(const ptx::Operand& operand)
       {"%lanemask_le", lanemask_le},
       {"%lanemask_gt", lanemask_gt},
       {"%lanemask_ge", lanemask_ge}};
-  if (operand.name == "%smid")
-    return Register{constant(0, 32), 32, true};
+  static const std::map<std::string_view, uint32_t> fixed_vectors{{"%cluster_ctaid", 0},
+                                                                  {"%cluster_nctaid", 1}};
+  static const std::map<std::string_view, uint32_t> fixed_scalars{
+      {"%smid", 0}, {"%cluster_ctarank", 0}, {"%cluster_nctarank", 1}};
+  const size_t axis = std::string_view("xyz").find(operand.component);
+  if (axis > 2 || operand.component.size() > 1)
+    return std::nullopt;
+  const auto& fixed = operand.component.empty() ? fixed_scalars : fixed_vectors;
+  if (const auto value = fixed.find(operand.name); value != fixed.end())
+    return Register{constant(value->second, 32), 32, true};
 
   const auto& table = operand.component.empty() ? scalars : vectors;
   const auto entry = table.find(operand.name);
-  const size_t axis = std::string_view("xyz").find(operand.component);
-  if (entry == table.end() || axis > 2 || operand.component.size() > 1)
+  if (entry == table.end())
     return std::nullopt;
   for (const auto& known : program_.specials)
     if (known.which == entry->second && known.axis == axis)

@@ -102,10 +102,26 @@ void test_space(Decoder& d) {
   elementwise<uint64_t>(d, [space](uint64_t address) { return space_of(address) == space; });
 }
 
+/// A block is a cluster of one. Code may work out an address in another block and never use it, so
+/// that is no fault, and gives an address that is out of bounds.
+void map_to_block(Decoder& d) {
+  d.require_sm(90);
+  d.take("shared::cluster");
+  with_bits(d, d.take_type({Type::u32, Type::u64}), [&]<class T>(T) {
+    elementwise<T, uint32_t>(
+        d, [](T address, uint32_t rank) -> T { return rank == 0 ? address : address | 1U << 24; });
+  });
+}
+
 } // namespace
 
 void add_move_opcodes(Opcodes& opcodes) {
-  opcodes.insert({{"mov", move}, {"cvta", convert_address}, {"isspacep", test_space}});
+  opcodes.insert({
+      {"mov", move},
+      {"cvta", convert_address},
+      {"isspacep", test_space},
+      {"mapa", map_to_block},
+  });
 }
 
 } // namespace serra::sim

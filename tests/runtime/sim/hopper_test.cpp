@@ -142,6 +142,24 @@ TEST_CASE("a bulk reduction of a tensor takes its type from the map") {
   CHECK_THAT(report, says("no bulk reduction .add of .u8"));
 }
 
+TEST_CASE("each block is a cluster of one") {
+  const Gpu gpu(1);
+  const Kernel kernel(Fixture("sm_90a", "hopper").ptx, "in_cluster");
+  const Array<uint32_t> out(2 * 64);
+  const auto run = [&](unsigned rank) {
+    return kernel.run({64, {2, 1, 1}}, CUtensorMap{}, out, rank);
+  };
+  ok(run(0));
+  std::vector<uint32_t> expected(out.size);
+  for (size_t i = 0; i < expected.size(); ++i)
+    expected[i] = 63 - i % 64;
+  CHECK(out.read() == expected);
+
+  const auto [status, report] = forked([&] { return run(1); });
+  CHECK(status == CUDA_ERROR_ILLEGAL_ADDRESS);
+  CHECK_THAT(report, says("out-of-bounds write of 4 bytes of shared memory"));
+}
+
 /// Runs a body on two warpgroups that start with 128 registers each, and a page of zeros. %p7 holds
 /// in the first thread, and %p6 in the first warpgroup.
 Ending run(const std::string& body, const std::string& directives = ".maxnreg 128") {
@@ -229,6 +247,29 @@ TEST_CASE("a bulk load's bytes are expected in time, and waited for") {
   const std::string once = start + expect() + copy + wait() + read;
   passes(once + fence + sync + expect() + copy + wait(1));
   faults(once + sync + expect() + copy + wait(1), "missing fence.proxy.async");
+}
+
+TEST_CASE("a stage that wgmma has read is released by each warp") {
+  // The first warpgroup multiplies by the tile, and a thread of the second then overwrites it.
+  const auto released_by = [](int threads) {
+    return init(threads) + "st.shared.u32 [%cell], 0;" + fence + sync + R"(
+      @!%p6 bra produce;
+      mov.u32 %r0, tile; shr.u32 %r0, %r0, 4; cvt.u64.u32 %d0, %r0;
+      wgmma.fence.sync.aligned;
+      wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%r4, %r5, %r6, %r7},
+        {%r8, %r9, %r10, %r11}, %d0, 0, 1, 1, 0;
+      wgmma.commit_group.sync.aligned;
+      wgmma.wait_group.sync.aligned 0;
+      rem.u32 %r0, %t, )" +
+           std::to_string(128 / threads) + R"(; setp.eq.u32 %p1, %r0, 0;
+      @%p1 mbarrier.arrive.shared.b64 _, [tile+8192];
+      ret;
+      produce:)" +
+           wait() + "setp.eq.u32 %p1, %t, 128; @%p1 st.shared.u32 [tile], 1;";
+  };
+  passes(released_by(128));
+  passes(released_by(4));
+  faults(released_by(1), "write-after-read race");
 }
 
 TEST_CASE("cp.async uses up an arrival only with .noinc") {

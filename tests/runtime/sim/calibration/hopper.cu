@@ -8,6 +8,10 @@
 namespace ptx = cuda::ptx;
 using Barrier = cuda::barrier<cuda::thread_scope_block>;
 
+static __device__ unsigned shared(void* place) {
+  return __cvta_generic_to_shared(place);
+}
+
 // Adds 1 to a box of 8 x 32 words, through maps that the host encoded. It takes 128 threads.
 extern "C" __global__ void through_maps(const __grid_constant__ CUtensorMap from,
                                         const __grid_constant__ CUtensorMap to, int x, int y) {
@@ -64,7 +68,6 @@ extern "C" __global__ void add_in_turn(const __grid_constant__ CUtensorMap box, 
                                        const float* in, unsigned count, unsigned* turn) {
   __shared__ alignas(128) float terms[128];
   __shared__ uint64_t landed;
-  const auto shared = [](void* place) { return unsigned(__cvta_generic_to_shared(place)); };
   if (threadIdx.x == 0)
     ptx::mbarrier_init(&landed, blockDim.x);
   __syncthreads();
@@ -130,4 +133,28 @@ extern "C" __global__ void double_box(const __grid_constant__ CUtensorMap from,
     copy_and_add<4>(from, to, box, &landed, bytes);
   else
     copy_and_add<5>(from, to, box, &landed, bytes);
+}
+
+// Code for clusters, in a cluster of one block. Each thread writes a word of block `rank`, arrives
+// at that block's barrier, and reads another's word. It takes 64 threads.
+extern "C" __global__ void in_cluster(const __grid_constant__ CUtensorMap map, unsigned* out,
+                                      unsigned rank) {
+  __shared__ unsigned words[64];
+  __shared__ uint64_t written;
+  if (threadIdx.x == 0) {
+    asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+    ptx::mbarrier_init(&written, ptx::get_sreg_cluster_nctarank() * blockDim.x);
+    ptx::fence_mbarrier_init(ptx::sem_release, ptx::scope_cluster);
+  }
+  __syncthreads();
+  const dim3 place = __clusterRelativeBlockIdx(), size = __clusterDim();
+  *static_cast<unsigned*>(__cluster_map_shared_rank(words + threadIdx.x, rank)) =
+      threadIdx.x * size.x * size.y * size.z + place.x + place.y + place.z;
+  asm volatile("{ .reg .b32 far; mapa.shared::cluster.u32 far, %0, %1;"
+               "mbarrier.arrive.shared::cluster.b64 _, [far]; }" ::"r"(shared(&written)),
+               "r"(ptx::get_sreg_cluster_ctarank())
+               : "memory");
+  while (!ptx::mbarrier_try_wait_parity(&written, 0)) {
+  }
+  out[blockIdx.x * 64 + threadIdx.x] = words[63 - threadIdx.x];
 }
