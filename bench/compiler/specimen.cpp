@@ -19,6 +19,12 @@ std::string target_of(Device device) {
   return device.is_cpu() ? "cpu" : gpu_name(device.compute_capability());
 }
 
+/// The last of those with the most warps.
+jit::RecordedLaunch main_launch(const std::vector<jit::RecordedLaunch>& all) {
+  return *std::ranges::max_element(all.rbegin(), all.rend(), {},
+                                   [](const auto& each) { return each.options.warps; });
+}
+
 } // namespace
 
 Specimen::Specimen(Device device, const Benchmark& benchmark, const std::string& workload,
@@ -27,7 +33,7 @@ Specimen::Specimen(Device device, const Benchmark& benchmark, const std::string&
       job{&benchmark, first_segments(workload, segments), dtype, direction},
       problem(benchmark.make(job.workload)),
       trial(stream, job, problem, dtype == DType::f32 && !device.is_cpu()),
-      launch(jit::record_launches(stream, [&] { trial.run(); }).back()) {
+      launch(main_launch(jit::record_launches(stream, [&] { trial.run(); }))) {
   // They are its last three constants.
   for (std::size_t at = 0; at < launch.parameters.size(); ++at)
     if (launch.parameters[at].kind == Parameter::Kind::constant)

@@ -192,6 +192,15 @@ mlir::Value to_condition(Trace& trace, const Operand& operand) {
   return only_element(trace, to_value(trace, operand), "a condition");
 }
 
+mlir::Value to_counter(Trace& trace, const Pointer& pointer) {
+  mlir::Value base = trace.base(pointer);
+  if (dtype_of_value(base) != DType::i32)
+    trace.fail("a counter must be i32, but is {}", to_string(dtype_of_value(base)));
+  if (const Tile& offsets = Trace::offsets(pointer); offsets.defined())
+    trace.fail("a counter is at one address, not at {} of them", describe(offsets.shape()));
+  return base;
+}
+
 void require_bool(Trace& trace, const Operand& operand, std::string_view role) {
   if (dtype_of_operand(trace, operand) != DType::boolean)
     trace.fail("{} must be bool, but is {}", role, describe(to_value(trace, operand)));

@@ -37,6 +37,9 @@ mlir::Value to_index(Trace& trace, const Operand& operand, std::string_view role
 mlir::Value to_condition(Trace& trace, const Operand& operand);
 void require_bool(Trace& trace, const Operand& operand, std::string_view role);
 
+/// The address of one i32.
+mlir::Value to_counter(Trace& trace, const Pointer& pointer);
+
 /// The type of a scalar or tile. It is an error if no tile can have that shape.
 mlir::Type tile_type(Trace& trace, DType dtype, const Shape& shape);
 

@@ -154,4 +154,17 @@ Tile atomic_cas(const Pointer& pointer, const Operand& expected, const Operand& 
   return update(tile::AtomicKind::CompareExchange, pointer, value, mask, order, &expected);
 }
 
+Tile draw_ticket(const Pointer& counter, SourceLocation where) {
+  At at(where);
+  const auto argument = mlir::dyn_cast<mlir::BlockArgument>(to_counter(*at, counter));
+  mlir::Block* entry = &at->entry();
+  if (!argument || argument.getOwner() != entry)
+    at->fail("draw a ticket outside any loop, from a parameter of the kernel with no offset");
+  if (!entry->getOps<tile::TicketOp>().empty())
+    at->fail("a program draws only one ticket");
+  mlir::OpBuilder first(at->b.getContext());
+  first.setInsertionPointToStart(entry);
+  return at->tile(tile::TicketOp::create(first, at->b.getLoc(), first.getI32Type(), argument));
+}
+
 } // namespace serra

@@ -63,6 +63,9 @@ public:
   Pointer add_pointer(DType dtype, int divisor, int rank = 0);
   Pointer pointer(mlir::Value address);
 
+  /// The block that has those arguments.
+  mlir::Block& entry() const { return scopes_.front().block(); }
+
   /// Gives a module with the kernel, or throws the first error that had to wait.
   mlir::OwningOpRef<mlir::ModuleOp> finish(std::string_view name, int warps);
 

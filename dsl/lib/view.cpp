@@ -150,6 +150,20 @@ void store(const View& view, const Index& index, const Operand& value) {
                               to_value(*at, value, dtype));
 }
 
+void ordered_add(const View& view, const Index& index, const Tile& value, const Pointer& counter,
+                 const Operand& place) {
+  At at(place);
+  DType dtype = view.dtype();
+  if (value.rank() == 0 || size_of(dtype) < 4)
+    at->fail("ordered_add adds a tile to a view of 32 or 64 bits, not {} to one of {}",
+             to_string(value), to_string(dtype));
+  check_rank(*at, view, index, value.shape());
+  Window window(*at, view, index);
+  mlir::tile::OrderedAddOp::create(at->b, window.base, window.index, window.shape, window.strides,
+                                   to_value(*at, value, dtype), to_counter(*at, counter),
+                                   at->value(cast<i32>(index_of(at, place, "a place"))));
+}
+
 Tile load(const View& view, const Index& index, const Shape& shape, const Operand& fill, Cache hint,
           SourceLocation where) {
   At at(where);

@@ -38,9 +38,10 @@ void buildGpuPipeline(OpPassManager& pm, const GpuPipelineOptions& options) {
   kernel.addPass(createSkipMasks());
   kernel.addPass(createAssignLayouts({options.arch}));
   kernel.addPass(createStageShared());
-  // Whatever copies this leaves are pipelined by the threads that use them.
+  // Whatever copies and ordered additions this leaves are made by the threads that hold tiles.
   if (options.specialize)
     kernel.addPass(createSpecializeWarps({options.stages, options.sharedLimit}));
+  kernel.addPass(createExpandOrder({/*gpu=*/true}));
   kernel.addPass(createPipelineLoops({options.stages, options.sharedLimit}));
   // Barriers depend on which buffers share bytes.
   pm.addPass(createPlanMemory({options.sharedLimit}));
@@ -61,6 +62,7 @@ void buildGpuPipeline(OpPassManager& pm, const GpuPipelineOptions& options) {
 
 void buildCpuPipeline(OpPassManager& pm, const CpuPipelineOptions& options) {
   OpPassManager& kernel = pm.nest<func::FuncOp>();
+  kernel.addPass(createExpandOrder());
   addSimplification(kernel);
   CpuTarget target = CpuTarget::withFeatures(options.features);
   kernel.addPass(createLowerFp8());

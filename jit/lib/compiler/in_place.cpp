@@ -97,7 +97,7 @@ std::vector<std::pair<int, int>> find_updates_in_place(Operation* kernel) {
     if (mlir::isa<tile::PointerType>(argument.getType()))
       accesses[argument];
   kernel->walk([&](Operation* op) {
-    if (const Value pointer = tile::accessedPointer(op))
+    for (const Value pointer : tile::accessedPointers(op))
       for (const Value argument : tile::argumentsBehind(pointer))
         accesses[argument].push_back(op);
   });

@@ -45,11 +45,17 @@ bool isOpaque(Operation* op) {
   });
 }
 
-Value accessedPointer(Operation* op) {
+SmallVector<Value, 2> accessedPointers(Operation* op) {
+  SmallVector<Value, 2> pointers;
   for (const MemoryAccess& access : accessesOf(op))
-    if (isa<PointerType>(access.memory.getType()))
-      return access.memory;
-  return {};
+    if (isa<PointerType>(access.memory.getType()) && !llvm::is_contained(pointers, access.memory))
+      pointers.push_back(access.memory);
+  return pointers;
+}
+
+Value accessedPointer(Operation* op) {
+  SmallVector<Value, 2> pointers = accessedPointers(op);
+  return pointers.empty() ? Value() : pointers.front();
 }
 
 bool writesGlobal(Operation* op) {

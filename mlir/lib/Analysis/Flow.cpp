@@ -115,9 +115,13 @@ bool mayAlias(Value a, Value b) {
          llvm::any_of(roots, [&](Value root) { return isUnknown(root) || others.contains(root); });
 }
 
+bool mayReach(Operation* op, Value pointer) {
+  return llvm::any_of(accessedPointers(op), [&](Value own) { return mayAlias(own, pointer); });
+}
+
 bool isWrittenIn(Operation* scope, Value pointer) {
   auto check = [&](Operation* op) {
-    bool writes = writesGlobal(op) && mayAlias(accessedPointer(op), pointer);
+    bool writes = writesGlobal(op) && mayReach(op, pointer);
     return writes ? WalkResult::interrupt() : WalkResult::advance();
   };
   return scope->walk(check).wasInterrupted();

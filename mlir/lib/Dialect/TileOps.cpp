@@ -184,6 +184,12 @@ LogicalResult StoreOp::verify() {
   return verifyWindow(*this);
 }
 
+LogicalResult OrderedAddOp::verify() {
+  if (elementBytes(getTileType()) < 4)
+    return emitOpError("expected elements of 32 or 64 bits, got ") << getTileType();
+  return verifyWindow(*this);
+}
+
 bool supportsAtomic(AtomicKind kind, Type element) {
   using enum AtomicKind;
   if (kind == Load)
@@ -250,6 +256,20 @@ void MmaOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance>& effects) 
   for (OpOperand* operand : {&getLhsMutable(), &getRhsMutable()})
     if (!isTile(operand->get()))
       effects.emplace_back(MemoryEffects::Read::get(), operand, path);
+}
+
+LogicalResult SendAlongOp::verify() {
+  SharedType type = getBuffer().getType();
+  if (type.getTile().getRank() != 1 || elementBytes(type.getTile()) != 4 ||
+      type.getStages() != getChannel().getType().getStages())
+    return emitOpError("expected a vector of 32-bit elements in as many stages as its channel has");
+  return success();
+}
+
+LogicalResult OfferOp::verify() {
+  if (getChannel().getType().getStages() != 1 || !getValue().getType().getElementType().isF32())
+    return emitOpError("expected f32, and a channel of one stage");
+  return verifySameTile(*this, getChannel().getType().getTile(), getValue().getType());
 }
 
 LogicalResult PartitionsOp::verifyRegions() {

@@ -13,20 +13,40 @@ void synchronizeWarp(Emitter& b) {
   NVVM::SyncWarpOp::create(b, b.i32(-1));
 }
 
-Variable::Variable(Emitter& b, int64_t initial)
+Variable::Variable(Emitter& b)
     : b(b), cell(LLVM::AllocaOp::create(b, b.pointerType(), b.getI32Type(), b.i32(1), 4)) {
-  set(b.i32(initial));
+  set(b.i32(0));
+}
+
+Variable Variable::field(unsigned first, unsigned count) const {
+  Variable part = *this;
+  part.shift = first;
+  part.mask = (1U << count) - 1;
+  return part;
+}
+
+Value Variable::get() const {
+  return b.bitAnd(b.shiftRight(b.load(b.getI32Type(), cell, 4), shift), static_cast<int32_t>(mask));
+}
+
+void Variable::set(Value value) const {
+  Value rest = b.bitAnd(b.load(b.getI32Type(), cell, 4), static_cast<int32_t>(~(mask << shift)));
+  b.store(b.bitOr(rest, b.shiftLeft(value, shift)), cell, 4);
 }
 
 Value Channel::barrier(unsigned first, Value stage) const {
   return b.add(b.add(sharedAddress(b, control), first), b.shiftLeft(stage, 3));
 }
 
-void Channel::initialize(unsigned readers) const {
+void Channel::initialize(unsigned writers, unsigned readers) const {
   for (unsigned stage = 0; stage < stages; ++stage)
-    for (auto [first, arrivals] : {std::pair(kFull, 1U), std::pair(kEmpty, readers)})
+    for (auto [first, arrivals] : {std::pair(kFull, writers), std::pair(kEmpty, readers)})
       emitAsm(b, llvm::formatv("mbarrier.init.shared::cta.b64 [$0], {0};", arrivals).str(), "r", {},
               barrier(first, b.i32(stage)));
+}
+
+Value Channel::lastStage(Value position) const {
+  return arith::RemUIOp::create(b, b.add(position, stages - 1), b.i32(stages));
 }
 
 Value Channel::step(const Variable& position) const {

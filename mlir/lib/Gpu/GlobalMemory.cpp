@@ -313,6 +313,8 @@ ThreadLowering::CopyAddresses ThreadLowering::addressesOf(AsyncCopyOp op) {
 
 /// The two sides of a branch made by `tile-skip-bounds` differ only in their bounds.
 void ThreadLowering::enterControlFlow(Operation* op) {
+  if (auto loop = dyn_cast<scf::ForOp>(op); loop && partitions)
+    parkPassengers(loop);
   if (auto branch = dyn_cast<scf::IfOp>(op); branch && branch.elseBlock())
     for (auto [whole, bounded] : llvm::zip(branch.thenBlock()->getOps<AsyncCopyOp>(),
                                            branch.elseBlock()->getOps<AsyncCopyOp>()))

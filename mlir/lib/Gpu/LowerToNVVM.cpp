@@ -21,6 +21,11 @@ namespace {
 constexpr StringLiteral kSharedSymbol = "serra_shared";
 constexpr unsigned kGridParameters = 4;
 
+bool isUnlikely(Block* block) {
+  auto branch = dyn_cast<scf::IfOp>(block->getParentOp());
+  return branch && branch->hasAttr(kLikelyAttr) && block == branch.elseBlock();
+}
+
 /// Whether the earlier passes have left `op` in a form that can be lowered.
 bool isReady(Operation* op) {
   if (auto alloc = dyn_cast<AllocOp>(op))
@@ -38,16 +43,20 @@ bool isReady(Operation* op) {
                  : !scratchTile(op) || isa<SharedType>(op->getOperands().back().getType());
   }
   // A channel's barriers and counters belong to the partitions that name it.
-  if (isa<TensorMapOp, SendOp, ReceiveOp, ReleaseOp, TakeTurnOp, PassTurnOp>(op)) {
-    auto parts = op->getParentOfType<PartitionsOp>();
-    return parts &&
-           parts.getProducer().isAncestor(op->getParentRegion()) == isa<TensorMapOp, SendOp>(op) &&
+  auto parts = op->getParentOfType<PartitionsOp>();
+  bool produces = isa<TensorMapOp, SendOp, SendAlongOp, DrainOp>(op);
+  if (produces || isa<ReceiveOp, ReleaseOp, OfferOp, TakeTurnOp, PassTurnOp>(op)) {
+    return parts && parts.getProducer().isAncestor(op->getParentRegion()) == produces &&
            llvm::all_of(op->getOperands(), [&](Value operand) {
              auto type = dyn_cast<SharedType>(operand.getType());
-             return !type || (llvm::is_contained(parts.getChannels(), operand) && panelWidth(type));
+             auto along = dyn_cast<SendAlongOp>(op);
+             return !type || (along && operand != along.getChannel()) ||
+                    (llvm::is_contained(parts.getChannels(), operand) && panelWidth(type));
            });
   }
-  return !isa<DotOp>(op);
+  if (auto ticket = dyn_cast<TicketOp>(op))
+    return parts && ticket.getCounter().getParentRegion() == parts->getParentRegion();
+  return !isa<DotOp, OrderedAddOp>(op);
 }
 
 LogicalResult checkReady(func::FuncOp kernel) {
@@ -102,6 +111,13 @@ void forEachRun(const LinearLayout& layout, unsigned length,
 }
 
 Value firstLanes(Emitter& b, Value value) {
+  Type type = value.getType();
+  if (type.isInteger(64)) {
+    Values halves = b.unpack(b.bitcast(value, VectorType::get(2, b.getI32Type())));
+    return b.bitcast(b.pack({firstLanes(b, halves[0]), firstLanes(b, halves[1])}), type);
+  }
+  if (!type.isInteger(32))
+    return b.resize(firstLanes(b, b.resize(value, b.getI32Type())), type);
   Value everyLane = b.i32(-1), firstLane = b.i32(0), lastLane = b.i32(kWarpSize - 1);
   return NVVM::ShflOp::create(b, value.getType(), everyLane, value, firstLane, lastLane,
                               NVVM::ShflKind::idx, {});
@@ -201,13 +217,7 @@ Type ThreadLowering::lowerType(Type type) {
 
 /// Once one branch may diverge, all that a loop over programs carries leaves the uniform registers.
 Value ThreadLowering::agreed(Value scalar) {
-  Type type = scalar.getType();
-  if (!partitions || !type.isInteger())
-    return scalar;
-  if (!type.isInteger(64))
-    return b.resize(firstLanes(b, b.resize(scalar, b.getI32Type())), type);
-  Values halves = b.unpack(b.bitcast(scalar, VectorType::get(2, b.getI32Type())));
-  return b.bitcast(b.pack({firstLanes(b, halves[0]), firstLanes(b, halves[1])}), type);
+  return partitions && scalar.getType().isInteger() ? firstLanes(b, scalar) : scalar;
 }
 
 Value ThreadLowering::applyElementwise(Operation* op, ValueRange operands) {
@@ -306,7 +316,9 @@ void ThreadLowering::lowerOp(Operation* op) {
         defineEach(uniform, [&](unsigned) { return value; });
       })
       .Case([&](IotaOp iota) {
-        Value first = emitLinearMap(b, layoutFor(iota).threads(), thread);
+        Value first;
+        auto find = [&] { first = emitLinearMap(b, layoutFor(iota).threads(), thread); };
+        isUnlikely(op->getBlock()) ? unhoisted(find) : find();
         defineEach(iota, [&](unsigned index) { return b.add(first, index); });
       })
       .Case<ExtractOp, ReshapeOp, ConvertLayoutOp>(
@@ -323,7 +335,9 @@ void ThreadLowering::lowerOp(Operation* op) {
       .Case([&](ScatterOp scatter) { lowerScatter(scatter); })
       .Case([&](AtomicOp atomic) { lowerAtomic(atomic); })
       .Case([&](AllocOp alloc) { setScalar(alloc, sharedMemory(alloc)); })
-      .Case([&](SharedStoreOp store) { storeToShared(store.getValue(), store.getBuffer()); })
+      .Case([&](SharedStoreOp store) {
+        unhoisted([&] { storeToShared(store.getValue(), store.getBuffer()); });
+      })
       .Case([&](ConvertFp8Op convert) { lowerConvertFp8(convert); })
       .Case([&](SliceOp slice) { lowerSlice(slice); })
       .Case([&](ConcatOp concat) { lowerConcat(concat); })
@@ -340,6 +354,10 @@ void ThreadLowering::lowerOp(Operation* op) {
       .Case([&](PartitionsOp parts) { lowerPartitions(parts); })
       .Case([&](TensorMapOp map) { lowerTensorMap(map); })
       .Case([&](SendOp send) { lowerSend(send); })
+      .Case([&](SendAlongOp send) { unhoisted([&] { lowerSendAlong(send); }); })
+      .Case([&](DrainOp drain) { lowerDrain(drain); })
+      .Case([&](OfferOp offer) { lowerOffer(offer); })
+      .Case([&](TicketOp ticket) { setScalar(ticket, claimedId(3)); })
       .Case([&](ReceiveOp receive) { lowerReceive(receive); })
       .Case([&](ReleaseOp release) { lowerRelease(release); })
       .Case([&](TakeTurnOp) { takeTurn(); })

@@ -18,9 +18,10 @@ namespace {
 constexpr unsigned kConsumersBarrier = 1;
 constexpr unsigned kFirstTurnBarrier = 2;
 
-constexpr unsigned kTicketStages = 2;
-/// A ticket is a program's three numbers, of which the first is -1 once there are no more.
-constexpr unsigned kTicketBytes = 16;
+constexpr unsigned kClaimStages = 2;
+/// A claim is a program's three numbers, of which the first is -1 once there are no more, and the
+/// ticket that it draws.
+constexpr unsigned kClaimBytes = 16;
 
 void meet(Emitter& b, StringRef how, Value barrier) {
   std::string name = ("llvm.nvvm.barrier.cta." + how + ".aligned.count").str();
@@ -45,25 +46,31 @@ Value widen(Emitter& b, Value number) {
 }
 
 /// Posts the block's next program. `grid` is the three sizes, and the address of the counter.
-void claim(Emitter& b, ValueRange grid, Value isFirst, Value ticket) {
+/// A block's tickets rise, so the lowest one that has not ended is always at work.
+void claim(Emitter& b, ValueRange grid, Value hasClaimed, Value tickets, Value message,
+           Value leads) {
   Value blocks = widen(b, NVVM::GridDimXOp::create(b, b.getI32Type()));
   Value width = widen(b, renew(b, grid[0])), height = widen(b, renew(b, grid[1]));
   Value total = b.mul(b.mul(width, height), widen(b, grid[2]));
   Value own = widen(b, NVVM::BlockIdXOp::create(b, b.getI32Type()));
   auto count = [&]() -> Values {
-    return {b.add(blocks, emitAsm(b, "atom.global.add.u64 $0, [$1], 1;", "=l,l", b.getI64Type(),
-                                  grid[3])[0])};
+    Value old = emitAsm(b, "mov.b64 $0, 0;\n@$2 atom.global.add.u64 $0, [$1], 1;", "=&l,l,b",
+                        b.getI64Type(), {grid[3], leads})[0];
+    return {b.add(blocks, firstLanes(b, old))};
   };
   // The counter is cleared only for a grid that has more programs than blocks.
-  Value number = b.branch(b.bitAnd(b.isZero(isFirst), b.less(blocks, total)), count,
-                          [&] { return Values{b.select(b.isZero(isFirst), total, own)}; })[0];
+  Value number = b.branch(b.bitAnd(hasClaimed, b.less(blocks, total)), count,
+                          [&] { return Values{b.select(hasClaimed, total, own)}; })[0];
   Value line = divideInline(b, number, width);
   Value plane = divideInline(b, line, height);
   Value x = b.select(b.less(number, total), b.sub(number, b.mul(line, width)), b.i64(-1));
   Values ids = {x, b.sub(line, b.mul(plane, height)), plane, plane};
   for (Value& id : ids)
     id = b.resize(id, b.getI32Type());
-  b.store(b.pack(ids), ticket, kTicketBytes);
+  if (tickets)
+    ids.back() = emitAsm(b, "mov.b32 $0, 0;\n@$2 atom.global.add.u32 $0, [$1], 1;", "=&r,l,b",
+                         b.getI32Type(), {tickets, b.bitAnd(leads, b.less(number, total))})[0];
+  b.when(leads, [&] { b.store(b.pack(ids), message, kClaimBytes); });
 }
 
 } // namespace
@@ -93,16 +100,35 @@ void ThreadLowering::lowerRelease(ReleaseOp op) {
   Value stage = scalar(op.getStage()), leads = partitions->isFirstLane;
   if (!op.getStage().getDefiningOp<ReceiveOp>())
     leads = b.bitAnd(leads, b.atLeast(stage, b.i32(0)));
+  // Each lane has read the passengers for itself.
+  if (passengersOf(op.getChannel()) > 0)
+    synchronizeWarp(b);
   partitions->channels[partitions->numberOf(op.getChannel())].release(stage, leads);
+}
+
+void ThreadLowering::lowerOffer(OfferOp op) {
+  unsigned number = partitions->numberOf(op.getChannel());
+  const Channel& channel = partitions->channels[number];
+  Value stage = channel.acquire(channel.step(partitions->receivers[number]));
+  unhoisted([&] { storeToShared(op.getValue(), op.getChannel()); });
+  emitAsm(b, "fence.proxy.async.shared::cta;", "", {}, {});
+  synchronizeWarp(b);
+  channel.commit(stage, partitions->isFirstLane);
 }
 
 Value ThreadLowering::claimedId(unsigned axis) const {
   return partitions->programIds[axis];
 }
 
+void ThreadLowering::unhoisted(function_ref<void()> emit) {
+  Value original = std::exchange(thread, partitions ? renew(b, thread) : thread);
+  emit();
+  thread = original;
+}
+
 /// What the arguments and the thread's number lead to is computed anew for each program. LLVM would
 /// hoist it all, to stay in registers throughout.
-void ThreadLowering::lowerProgram(Region& body) {
+void ThreadLowering::lowerProgram(function_ref<void()> lowerBody) {
   SmallVector<std::pair<Value, Value>> originals;
   for (Value argument : kernel.getArguments()) {
     Type type = argument.getType();
@@ -111,16 +137,41 @@ void ThreadLowering::lowerProgram(Region& body) {
       setScalar(argument, renew(b, scalar(argument)));
     }
   }
-  Value original = std::exchange(thread, renew(b, thread));
-  lowerBlock(body.front());
+  unhoisted(lowerBody);
   NextProgramOp::create(b);
-  thread = original;
   for (auto [argument, value] : originals)
     setScalar(argument, value);
 }
 
+void ThreadLowering::forEachSender(function_ref<void()> emit) {
+  auto from = [&](auto& self, unsigned warp) -> Values {
+    auto own = [&] {
+      partitions->warp = warp;
+      emit();
+      return Values();
+    };
+    if (warp + 1 == partitions->warps)
+      return own();
+    return b.branch(b.isZero(b.add(partitions->producerWarp, -int64_t{warp})), own,
+                    [&] { return self(self, warp + 1); });
+  };
+  from(from, 0);
+}
+
+/// From the first use of a channel on, each warp has code of its own, and so holds in registers
+/// only what its own channels need.
+void ThreadLowering::lowerProducer(Block& program) {
+  auto usesChannel = [](Operation& op) {
+    return op.walk([](TensorMapOp) { return WalkResult::interrupt(); }).wasInterrupted();
+  };
+  auto ops = program.without_terminator();
+  Block::iterator parting = llvm::find_if(ops, usesChannel);
+  lowerOps({ops.begin(), parting});
+  forEachSender([&] { lowerOps({parting, ops.end()}); });
+}
+
 void ThreadLowering::lowerPartitions(PartitionsOp op) {
-  Partitions state{op.getChannels()};
+  Partitions state{op.getChannels(), servicesOf(op)};
   partitions = &state;
   auto control = [&](unsigned number) {
     return b.advance(scalar(op.getControl()), b.getI8Type(), b.i32(number * kControlBytes));
@@ -129,11 +180,11 @@ void ThreadLowering::lowerPartitions(PartitionsOp op) {
   for (auto [number, buffer] : llvm::enumerate(state.buffers)) {
     unsigned stages = cast<SharedType>(buffer.getType()).getStages();
     state.channels.emplace_back(b, control(number), stages);
-    state.receivers.emplace_back(b, 0);
+    state.receivers.emplace_back(b);
     state.mapOffsets.push_back(scratchBytes);
     scratchBytes += (stages + 1) * kTensorMapBytes;
-    if (number % kProducerWarps == 0)
-      state.senders.push_back({{b, 0}, {b, 0}, {b, 0}});
+    if (state.services[number].rank == state.senders.size())
+      state.senders.emplace_back(Variable(b));
   }
   function->setAttr(kScratchAttr, b.getI64IntegerAttr(scratchBytes));
   ValueRange grid = gridParameters();
@@ -142,32 +193,43 @@ void ThreadLowering::lowerPartitions(PartitionsOp op) {
       b.advance(grid[3], b.getI8Type(), b.add(b.mul(block, scratchBytes), kTensorMapBytes));
   state.isFirstLane = isFirstThread(kWarpSize - 1);
 
-  unsigned count = state.buffers.size(), senders = std::min(count, kProducerWarps);
-  Channel tickets(b, control(count), kTicketStages);
-  Variable taken(b, 0), isFirst(b, 1);
+  // The warp of the last inbound channel finishes a program last of those that run ahead, so it
+  // claims no earlier than it must.
+  unsigned claimer = 0;
+  for (auto [buffer, service] : llvm::zip(state.buffers, state.services)) {
+    state.warps = std::max(state.warps, service.warp + 1);
+    claimer = isOutbound(buffer) ? claimer : service.warp;
+  }
+  Value tickets;
+  op.walk([&](TicketOp ticket) { tickets = scalar(ticket.getCounter()); });
+  Channel claims(b, control(state.buffers.size()), kClaimStages);
+  Variable progress(b), taken = progress.field(0, 8), hasClaimed = progress.field(8, 1);
   b.when(b.isZero(thread), [&] {
-    for (const Channel& channel : state.channels)
-      channel.initialize(kConsumerWarps);
-    tickets.initialize(kConsumerWarps + senders);
+    for (auto [buffer, channel] : llvm::zip(state.buffers, state.channels))
+      if (isOutbound(buffer))
+        channel.initialize(kConsumerWarps, 1);
+      else
+        channel.initialize(1 + kWarpSize * passengersOf(buffer), kConsumerWarps);
+    claims.initialize(1, kConsumerWarps + state.warps);
     // TMA reaches the barriers through the async proxy.
     emitAsm(b, "fence.proxy.async.shared::cta;", "", {}, {});
   });
   NVVM::Barrier0Op::create(b);
 
-  auto forEachProgram = [&](Region& body, function_ref<void()> beforeEach) {
-    SmallVector<Type> ids(3, b.getI32Type());
+  auto forEachProgram = [&](function_ref<void()> beforeEach, function_ref<void()> body) {
+    SmallVector<Type> ids(tickets ? 4 : 3, b.getI32Type());
     auto loop = scf::WhileOp::create(b, ids, ValueRange(), nullptr, nullptr);
     b.setInsertionPointToStart(loop.getBeforeBody());
     beforeEach();
-    Value stage = tickets.receive(tickets.step(taken));
-    Values ticket = b.unpack(b.load(VectorType::get(4, b.getI32Type()),
-                                    tickets.message(b.mul(stage, kTicketBytes)), kTicketBytes));
-    ticket.pop_back();
+    Value stage = claims.receive(claims.step(taken));
+    Values claimed = b.unpack(b.load(VectorType::get(4, b.getI32Type()),
+                                     claims.message(b.mul(stage, kClaimBytes)), kClaimBytes));
+    claimed.truncate(ids.size());
     // As with the warpgroup's number, ptxas must know that a warp's threads agree.
-    for (Value& id : ticket)
+    for (Value& id : claimed)
       id = firstLanes(b, id);
-    tickets.release(stage, state.isFirstLane);
-    scf::ConditionOp::create(b, b.atLeast(ticket[0], b.i32(0)), ticket);
+    claims.release(stage, state.isFirstLane);
+    scf::ConditionOp::create(b, b.atLeast(claimed[0], b.i32(0)), claimed);
     b.setInsertionPointToStart(loop.getAfterBody());
     state.programIds.assign(loop.getAfterArguments().begin(), loop.getAfterArguments().end());
     lowerProgram(body);
@@ -181,28 +243,30 @@ void ThreadLowering::lowerPartitions(PartitionsOp op) {
     setRegisters(b, "dec", producerRegisters(op));
     state.producerWarp =
         firstLanes(b, b.add(b.shiftRight(thread, kLaneBits), -int{kConsumerWarps}));
-    for (Value buffer : state.buffers)
-      startTensorMap(buffer);
-    // The warp of the last channel finishes a program last, so it claims no earlier than it must.
     auto post = [&] {
-      b.when(b.isZero(b.add(state.producerWarp, -int64_t{(count - 1) % kProducerWarps})), [&] {
-        Value stage = tickets.acquire(taken.get());
-        b.when(state.isFirstLane,
-               [&] { claim(b, grid, isFirst.get(), tickets.message(b.mul(stage, kTicketBytes))); });
+      b.when(b.isZero(b.add(state.producerWarp, -int64_t{claimer})), [&] {
+        Value stage = claims.acquire(taken.get());
+        claim(b, grid, b.isNonZero(hasClaimed.get()), tickets,
+              claims.message(b.mul(stage, kClaimBytes)), state.isFirstLane);
         synchronizeWarp(b);
-        tickets.commit(stage, state.isFirstLane);
-        isFirst.set(b.i32(0));
+        claims.commit(stage, state.isFirstLane);
+        hasClaimed.set(b.i32(1));
       });
     };
-    b.when(b.less(state.producerWarp, b.i32(senders)),
-           [&] { forEachProgram(op.getProducer(), post); });
+    b.when(b.less(state.producerWarp, b.i32(state.warps)), [&] {
+      forEachSender([&] {
+        for (Value buffer : state.buffers)
+          startTensorMap(buffer);
+      });
+      forEachProgram(post, [&] { lowerProducer(op.getProducer().front()); });
+    });
     return Values();
   };
   auto consume = [&] {
     setRegisters(b, "inc", consumerRegisters(op));
     if (op.walk([](TakeTurnOp) { return WalkResult::interrupt(); }).wasInterrupted())
       b.when(b.isNonZero(warpgroup()), [&] { passTurn(); });
-    forEachProgram(op.getConsumers(), [] {});
+    forEachProgram([] {}, [&] { lowerBlock(op.getConsumers().front()); });
     return Values();
   };
   b.branch(b.atLeast(warpgroup(), b.i32(kConsumerWarps / kProducerWarps)), produce, consume);

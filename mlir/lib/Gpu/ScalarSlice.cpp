@@ -49,6 +49,8 @@ LogicalResult ScalarSlice::need(Value value) {
   if (op && op->getNumRegions() == 0) {
     Value pointer = accessedPointer(op);
     bool repeats = pointer ? !isWrittenIn(kernel, pointer) : isMemoryEffectFree(op) && !mayFuse(op);
+    // Both partitions are given the one ticket that the producer draws.
+    repeats |= isa<TicketOp>(op);
     return success(repeats && succeeded(needToReach(op)) && succeeded(need(op->getOperands())));
   }
   op = op ? op : value.getParentBlock()->getParentOp();

@@ -79,6 +79,10 @@ private:
       return llvm::is_contained(product->getOperands(), tile.getStage());
     });
   }
+  /// Whether a tile is needed from the start of a trip, and until its end.
+  bool opens(ReceiveOp tile) const { return reads(heads, tile) || hasPassengers(tile); }
+  bool closes(ReceiveOp tile) const { return reads(tails, tile) || hasPassengers(tile); }
+  static bool hasPassengers(ReceiveOp tile) { return llvm::any_of(tile->getUsers(), isPassenger); }
   /// The variable that takes a tail's sums to the next trip.
   Value sumsOf(MmaOp tail) { return loop.getRegionIterArg(tail->use_begin()->getOperandNumber()); }
 
@@ -97,7 +101,7 @@ private:
           heads.push_back(mma);
         else
           return failure();
-      } else if (isMovable(&op)) {
+      } else if (isMovable(&op) || isPassenger(&op)) {
         others.push_back(&op);
       } else {
         return failure();
@@ -153,14 +157,16 @@ private:
     auto gather = [&](ArrayRef<MmaOp> products, Operation* before, bool areHeads) {
       b.setInsertionPoint(before);
       for (ReceiveOp tile : tiles)
-        if (reads(heads, tile) == areHeads)
+        if (opens(tile) == areHeads)
           tile->moveBefore(before);
+      if (products.empty())
+        return;
       TakeTurnOp::create(b);
       for (MmaOp product : products)
         product->moveBefore(before);
       PassTurnOp::create(b);
       for (ReleaseOp release : releases)
-        if (reads(tails, release.getStage().getDefiningOp<ReceiveOp>()) != areHeads)
+        if (closes(release.getStage().getDefiningOp<ReceiveOp>()) != areHeads)
           release->moveBefore(before);
     };
     // Loads go first of all, so that the wait for a turn hides their latency.
@@ -179,8 +185,7 @@ private:
       }
     }
     Operation* end = loop.getBody()->getTerminator();
-    if (!heads.empty())
-      gather(heads, start ? start : end, true);
+    gather(heads, start ? start : end, true);
     gather(tails, end, false);
   }
 
@@ -198,7 +203,7 @@ private:
       registers += registersOf(carried);
     // ptxas starts loads as early as it can.
     for (Operation* op : others)
-      registers += accessedPointer(op) ? registersOf(op->getResult(0)) : 0;
+      registers += accessedPointer(op) || isPassenger(op) ? registersOf(op->getResult(0)) : 0;
     for (MmaOp head : heads)
       registers += registersOf(head) + registersOf(head.getLhs());
     for (MmaOp tail : tails) {
@@ -209,7 +214,7 @@ private:
     return !heads.empty() &&
            registers <= consumerRegisters(loop->getParentOfType<PartitionsOp>()) &&
            llvm::all_of(tiles, [&](ReceiveOp tile) {
-             return !reads(heads, tile) || !reads(tails, tile) || canHold(tile);
+             return !opens(tile) || !closes(tile) || canHold(tile);
            });
   }
 
@@ -226,8 +231,8 @@ private:
         touched.insert_range(op->getResults());
     }
     for (ReceiveOp tile : tiles) {
-      (reads(heads, tile) ? headTiles : laterTiles).push_back(tile);
-      (reads(tails, tile) ? heldTiles : briefTiles).push_back(tile);
+      (opens(tile) ? headTiles : laterTiles).push_back(tile);
+      (closes(tile) ? heldTiles : briefTiles).push_back(tile);
     }
 
     entering.push_back(loop.getInductionVar());
@@ -235,7 +240,7 @@ private:
     for (MmaOp head : heads)
       entering.push_back(head);
     for (ReceiveOp tile : heldTiles)
-      if (reads(heads, tile))
+      if (opens(tile))
         entering.push_back(tile);
 
     DenseSet<Value> available(llvm::from_range, entering);
@@ -369,7 +374,7 @@ private:
   SmallVector<ReceiveOp> tiles;
   SmallVector<ReleaseOp> releases;
   SmallVector<Operation*> others, early, late;
-  /// The tiles by whether a head reads them, and by whether a tail does.
+  /// The tiles by whether they open a trip, and by whether they close one.
   SmallVector<ReceiveOp> headTiles, laterTiles, heldTiles, briefTiles;
   /// What a rotated trip starts with, and what passes from before its wait to after it.
   Values entering;

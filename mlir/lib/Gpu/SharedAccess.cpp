@@ -90,7 +90,7 @@ LinearLayout panelLayout(RankedTensorType matrix, unsigned width) {
 unsigned panelWidth(SharedType type) {
   RankedTensorType matrix = type.getTile();
   unsigned bytes = elementBytes(matrix);
-  if (matrix.getRank() != 2 || matrix.getDimSize(0) < 8 || bytes > 2)
+  if (matrix.getRank() != 2 || matrix.getDimSize(0) < kPanelRows || bytes > 4)
     return 0;
   for (unsigned width = 32 / bytes;
        width * bytes <= kMaxPanelBytes && width <= matrix.getDimSize(1); width *= 2)

@@ -32,10 +32,10 @@ unsigned adjacentElements(SharedType type);
 LinearLayout swizzledLayout(RankedTensorType tile, const LinearLayout& writer,
                             ArrayRef<LinearLayout> readers);
 
-/// The most bytes in a row of a panel.
-constexpr unsigned kMaxPanelBytes = 128;
+/// The most bytes in a row of a panel, and the rows after which its swizzle repeats.
+constexpr unsigned kMaxPanelBytes = 128, kPanelRows = 8;
 
-/// The layout that wgmma reads: the matrix is cut into panels `width` columns wide, which follow
+/// The layout of wgmma and TMA: the matrix is cut into panels `width` columns wide, which follow
 /// one another, and within each the 16-byte pieces of a row are swizzled by the row's number.
 LinearLayout panelLayout(RankedTensorType matrix, unsigned width);
 

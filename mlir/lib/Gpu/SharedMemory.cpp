@@ -17,6 +17,38 @@ Bases matrixBitsOf(const LinearLayout& layout, ArrayRef<unsigned> wordBits) {
   return bits;
 }
 
+/// Lane 8m + r gives the address of row r of matrix m.
+Bases matrixThreads(const SharedAccess& access, ArrayRef<unsigned> matrixBits,
+                    const LinearLayout& layout) {
+  Bases bases = access.phase;
+  llvm::append_range(bases, matrixBits);
+  bases.resize(kLaneBits, 0);
+  bases.append(layout.warps);
+  return bases;
+}
+
+/// By stmatrix, which takes up to four pairs of 16-bit elements from each lane.
+void storeMatrices(ThreadLowering& lowering, Value buffer, const LinearLayout& layout,
+                   const SharedAccess& access, ValueRange slots) {
+  Emitter& b = lowering.b;
+  Bases matrixBits = matrixBitsOf(layout, 1);
+  unsigned count = 1U << matrixBits.size();
+  SharedAddresses addresses(lowering, buffer, nullptr, matrixThreads(access, matrixBits, layout));
+  forEachRun(layout, 2, [&](unsigned first, ArrayRef<unsigned>) {
+    if (first & applyBases(matrixBits, count - 1))
+      return;
+    Values words;
+    for (unsigned matrix = 0; matrix < count; ++matrix) {
+      unsigned index = first | applyBases(matrixBits, matrix);
+      Value pair = b.pack({slots[layout.slotOf(index)], slots[layout.slotOf(index + 1)]});
+      words.push_back(b.bitcast(pair, b.getI32Type()));
+    }
+    NVVM::StMatrixOp::create(b, addresses.at(first), words, NVVM::MMALayout::row,
+                             NVVM::LdStMatrixShapeAttr::get(b.getContext(), 8, 8),
+                             NVVM::LdStMatrixEltType::B16);
+  });
+}
+
 } // namespace
 
 SharedAddresses::SharedAddresses(ThreadLowering& lowering, Value buffer, Value stage,
@@ -57,14 +89,8 @@ SharedReader::SharedReader(ThreadLowering& lowering, Value buffer, Value stage,
       addresses(lowering, buffer, stage, threadBases()) {}
 
 Bases SharedReader::threadBases() const {
-  if (access.kind == SharedAccess::Vector)
-    return layout.threads();
-  // Lane 8m + r gives the address of row r of matrix m.
-  Bases bases = access.phase;
-  bases.append(matrixBits);
-  bases.resize(kLaneBits, 0);
-  bases.append(layout.warps);
-  return bases;
+  return access.kind == SharedAccess::Vector ? layout.threads()
+                                             : matrixThreads(access, matrixBits, layout);
 }
 
 void SharedReader::readMatrices(unsigned index) {
@@ -119,6 +145,11 @@ Value SharedReader::word(ArrayRef<unsigned> indices) {
 void ThreadLowering::storeToShared(Value tile, Value buffer) {
   LinearLayout layout = layoutFor(tile);
   Values slots = slotsOf(tile);
+  // Hopper can store what ldmatrix can load.
+  if (SharedAccess access = planFor(buffer, layout, /*isRead=*/true);
+      kernel->hasAttr(kWarpgroupsAttr) && access.kind == SharedAccess::Matrix &&
+      access.length == 2 && layout.copyMask() == 0)
+    return storeMatrices(*this, buffer, layout, access, slots);
   unsigned length = planFor(buffer, layout, /*isRead=*/false).length;
   SharedAddresses addresses(*this, buffer, nullptr, layout.threads());
   b.when(isFirstThread(layout.copyMask()), [&] {

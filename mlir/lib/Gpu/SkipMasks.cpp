@@ -44,15 +44,13 @@ bool isPositional(Value tile, unsigned depth = 12) {
          llvm::all_of(op->getOperands(), [&](Value v) { return isPositional(v, depth - 1); });
 }
 
-/// Emits a scalar that is true only if every element of a positional mask has one value.
+/// Emits a scalar that is true only if each of some positional masks has one value throughout.
 class Prover {
 public:
-  explicit Prover(Operation* before) : b(before), exact(b.boolean(true)) {}
+  explicit Prover(Operation* before) : b(before), exact(b.boolean(true)), all(exact) {}
 
-  Value prove(Value mask, bool truth) {
-    Value proof = always(mask, truth);
-    return b.bitAnd(proof, exact);
-  }
+  void require(Value mask, bool truth) { all = b.bitAnd(all, always(mask, truth)); }
+  Value proof() { return b.bitAnd(all, exact); }
 
 private:
   /// In 64 bits.
@@ -110,44 +108,81 @@ private:
 
   Emitter b;
   Value exact; ///< Whether no sum wraps.
+  Value all;
 };
 
-/// Computes again the part of `tile` that `block` computes, so that only the slow side does it.
-Value recompute(Emitter& b, Value tile, Block* block, IRMapping& copies) {
-  if (isTile(tile) && tile.getParentBlock() == block && !copies.contains(tile)) {
+/// Computes a positional tile again, so that only the slow side spends time or registers on it.
+Value recompute(Emitter& b, Value tile, IRMapping& copies) {
+  if (isTile(tile) && !copies.contains(tile)) {
     for (Value operand : tile.getDefiningOp()->getOperands())
-      recompute(b, operand, block, copies);
+      recompute(b, operand, copies);
     b.clone(*tile.getDefiningOp(), copies);
   }
   return copies.lookupOrDefault(tile);
 }
 
-void skipIfIdle(arith::SelectOp op) {
+/// The value of the mask for which `op` changes nothing, if it is worth a branch.
+std::optional<bool> idleTruth(arith::SelectOp op) {
   Value mask = op.getCondition();
   bool truth = isUniform(op.getFalseValue());
   if (!isTile(mask) || truth == isUniform(op.getTrueValue()) || !isPositional(mask) ||
       !op->getParentOfType<scf::ForOp>() ||
       tileType(mask).getNumElements() < kMinSlots * numWarps(op) * kWarpSize)
-    return;
-  Value isIdle = Prover(op).prove(mask, truth);
-  Emitter b(op);
-  auto branch = scf::IfOp::create(b, op.getType(), isIdle, true, true);
+    return std::nullopt;
+  return truth;
+}
+
+/// Puts the selects under one branch, where the last of them is.
+void skipIfIdle(ArrayRef<Operation*> group) {
+  Prover prover(group.back());
+  IRMapping idle;
+  for (Operation* each : group) {
+    auto op = cast<arith::SelectOp>(each);
+    bool truth = *idleTruth(op);
+    prover.require(op.getCondition(), truth);
+    idle.map(op, idle.lookupOrDefault(truth ? op.getTrueValue() : op.getFalseValue()));
+  }
+  auto isOutside = [&](OpOperand& use) { return !llvm::is_contained(group, use.getOwner()); };
+  Values results;
+  for (Operation* op : group)
+    if (llvm::any_of(op->getUses(), isOutside))
+      results.push_back(op->getResult(0));
+
+  Value isIdle = prover.proof();
+  Emitter b(group.back());
+  auto branch = scf::IfOp::create(b, ValueRange(results).getTypes(), isIdle, true, true);
   branch->setAttr(kLikelyAttr, b.getUnitAttr());
-  op.replaceAllUsesWith(branch.getResult(0));
+  for (auto [old, chosen] : llvm::zip(results, branch.getResults()))
+    old.replaceUsesWithIf(chosen, isOutside);
   b.setInsertionPointToStart(branch.thenBlock());
-  scf::YieldOp::create(b, truth ? op.getTrueValue() : op.getFalseValue());
+  scf::YieldOp::create(b, llvm::map_to_vector(results, [&](Value v) { return idle.lookup(v); }));
   b.setInsertionPointToStart(branch.elseBlock());
+  b.setInsertionPoint(scf::YieldOp::create(b, results));
   IRMapping copies;
-  op.getConditionMutable().set(recompute(b, mask, branch->getBlock(), copies));
-  op->moveBefore(scf::YieldOp::create(b, op.getResult()));
+  for (Operation* op : group) {
+    op->setOperand(0, recompute(b, op->getOperand(0), copies));
+    op->moveBefore(branch.elseYield());
+  }
+}
+
+/// Each branch ends a run of instructions that ptxas can schedule, so selects share one until a
+/// result of theirs is needed.
+void skipMasks(Block* block) {
+  SmallVector<Operation*> group;
+  for (Operation& op : llvm::make_early_inc_range(*block)) {
+    auto select = dyn_cast<arith::SelectOp>(op);
+    auto isUsed = [&](Operation* each) {
+      return llvm::any_of(each->getUsers(), [&](Operation* user) { return op.isAncestor(user); });
+    };
+    if (select && idleTruth(select))
+      group.push_back(&op);
+    else if (!group.empty() && (&op == &block->back() || llvm::any_of(group, isUsed)))
+      skipIfIdle(std::exchange(group, {}));
+  }
 }
 
 struct SkipMasks : impl::SkipMasksBase<SkipMasks> {
-  void runOnOperation() override {
-    SmallVector<arith::SelectOp> selects;
-    getOperation().walk([&](arith::SelectOp op) { selects.push_back(op); });
-    llvm::for_each(selects, skipIfIdle);
-  }
+  void runOnOperation() override { getOperation().walk(skipMasks); }
 };
 
 } // namespace

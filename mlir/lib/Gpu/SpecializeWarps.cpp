@@ -9,15 +9,16 @@
 //
 // The producer repeats the scalar code that its copies depend on, so it runs ahead, even into the
 // next program. A tensor map has the bounds of the kernel's own view, so a neighbouring segment is
-// never read. A kernel that does not qualify keeps its cp.async copies.
+// never read. Short vectors travel with the tiles, and ordered additions go back the same way, so
+// that only the producer waits for memory. A kernel that does not qualify keeps its cp.async
+// copies.
 
 #include "mlir/lib/Gpu/OperandCopies.h"
 #include "mlir/lib/Gpu/Partitions.h"
-#include "mlir/lib/Gpu/ScalarSlice.h"
 #include "mlir/lib/Gpu/SharedAccess.h"
+#include "mlir/lib/Gpu/Transfers.h"
 #include "mlir/lib/Transforms/PlanMemory.h"
 #include "serra/mlir/Analysis/Flow.h"
-#include "serra/mlir/Analysis/IndexAnalysis.h"
 #include "serra/mlir/Passes.h"
 
 namespace mlir::tile {
@@ -26,128 +27,46 @@ namespace mlir::tile {
 
 namespace {
 
-template <class Op>
-SmallVector<Op> collect(Operation* root) {
-  SmallVector<Op> found;
-  root->walk([&](Op op) { found.push_back(op); });
-  return found;
+Value allocate(Emitter& b, unsigned stages, RankedTensorType tile, const LinearLayout& layout) {
+  return AllocOp::create(b, SharedType::get(b.getContext(), stages, tile.dropEncoding(),
+                                            LayoutAttr::get(b.getContext(), layout)));
 }
 
-/// A copy, and the span of its block over which its buffer is read.
-struct Transfer {
-  explicit Transfer(AsyncCopyOp op) : copy(op) {
-    for (Operation* user : copy.getBuffer().getUsers()) {
-      auto isRead = [](const MemoryAccess& access) { return !access.writes && access.isShared(); };
-      if (llvm::none_of(accessesOf(user), isRead))
-        continue;
-      readers.push_back(user);
-      Operation* sibling = copy->getBlock()->findAncestorOpInBlock(*user);
-      first = first && first->isBeforeInBlock(sibling) ? first : sibling;
-      last = last && sibling->isBeforeInBlock(last) ? last : sibling;
-    }
-    loop = copy->getParentOfType<LoopLikeOpInterface>();
-    auto isDirect = [&](AsyncCopyOp other) {
-      return other->getParentOfType<LoopLikeOpInterface>() == loop;
-    };
-    if (loop && !llvm::all_of(collect<AsyncCopyOp>(loop), isDirect))
-      loop = {};
-  }
-
-  /// What its tensor map holds.
-  Values matrix() {
-    return {copy.getBase(), copy.getShape()[0], copy.getShape()[1], copy.getStrides()[0]};
-  }
-
-  bool suitsTma(IndexAnalysis& indices) {
-    auto isWarpgroup = [](Operation* reader) {
-      return isa<MmaOp>(reader) && cast<MmaOp>(reader).getUnit() == MmaUnit::Warpgroup;
-    };
-    // Writing a tensor map takes longer than a trip does.
-    auto isInvariant = [&](Value value) { return !loop || loop.isDefinedOutsideOfLoop(value); };
-    if (readers.empty() || !llvm::all_of(readers, isWarpgroup) ||
-        elementBytes(copy.getTileType()) != 2 || !panelWidth(copy.getBuffer().getType()) ||
-        !llvm::all_of(matrix(), isInvariant) ||
-        indices.accessLength(copy) * elementBytes(copy.getTileType()) != kMaxAccessBytes)
-      return false;
-    // A program that ended with a tile in hand would never release it.
-    return llvm::all_of(llvm::make_range(copy->getIterator(), std::next(last->getIterator())),
-                        [](Operation& op) { return collect<ExitIfOp>(&op).empty(); });
-  }
-
-  AsyncCopyOp copy;
-  SmallVector<Operation*> readers;
-  Operation *first = nullptr, *last = nullptr;
-  /// The loop whose trips it feeds. It is null for a tile that stays while an inner loop runs.
-  LoopLikeOpInterface loop;
-};
-
-/// Whether a copy may run after `exit` has let the program go on.
-bool precedes(ExitIfOp exit, AsyncCopyOp copy) {
-  for (Operation* outer = exit; !isa<func::FuncOp>(outer); outer = outer->getParentOp()) {
-    Operation* sibling = outer->getBlock()->findAncestorOpInBlock(*copy);
-    if (sibling &&
-        (outer->isBeforeInBlock(sibling) || (outer == sibling && isa<LoopLikeOpInterface>(outer))))
-      return true;
-  }
-  return false;
+Value allocateVector(Emitter& b, unsigned stages, RankedTensorType vector) {
+  return allocate(b, stages, vector, {bitsOf(vector.getNumElements() - 1)});
 }
 
 class Specializer {
 public:
-  explicit Specializer(func::FuncOp kernel) : kernel(kernel), slice(kernel) {}
-
-  LogicalResult analyze() {
-    for (AsyncCopyOp copy : collect<AsyncCopyOp>(kernel))
-      transfers.emplace_back(copy);
-    // ptxas will not change the registers of a kernel that makes calls.
-    if (llvm::all_of(transfers, [](const Transfer& transfer) { return !transfer.loop; }) ||
-        !collect<PrintOp>(kernel).empty() ||
-        !llvm::all_of(collect<AssertOp>(kernel), [](AssertOp op) { return op.getPromise(); }))
-      return failure();
-    IndexAnalysis indices(kernel);
-    for (Transfer& transfer : transfers) {
-      Values operands = transfer.matrix();
-      llvm::append_range(operands, transfer.copy.getIndex());
-      if (!transfer.suitsTma(indices) || isWrittenIn(kernel, transfer.copy.getBase()) ||
-          failed(slice.add(transfer.copy, operands)))
-        return failure();
-    }
-    for (ExitIfOp exit : collect<ExitIfOp>(kernel))
-      if (llvm::any_of(transfers, [&](Transfer& each) { return precedes(exit, each.copy); }) &&
-          failed(slice.add(exit, exit.getCondition())))
-        return failure();
-    return success();
-  }
+  Specializer(func::FuncOp kernel, Transfers transfers)
+      : kernel(kernel), transfers(std::move(transfers)) {}
 
   void rewrite(unsigned stages) {
     Block& entry = kernel.front();
     Operation* start = &entry.front();
     Emitter b(start);
-    Values channels;
-    for (Transfer& transfer : transfers) {
-      Operation* old = transfer.copy.getBuffer().getDefiningOp();
-      SharedType one = transfer.copy.getBuffer().getType();
-      b.setLoc(old->getLoc());
-      channels.push_back(
-          AllocOp::create(b, SharedType::get(b.getContext(), transfer.loop ? stages : 1,
-                                             one.getTile(), one.getLayout())));
-      old->replaceAllUsesWith(ValueRange(channels.back()));
-    }
+    Values channels = makeChannels(b, stages);
     b.setLoc(kernel.getLoc());
     int64_t bytes = llvm::PowerOf2Ceil((channels.size() + 1) * kControlBytes);
-    Value control = AllocOp::create(
-        b, SharedType::get(b.getContext(), 1, RankedTensorType::get({bytes}, b.getI8Type()),
-                           LayoutAttr::get(b.getContext(), LinearLayout{bitsOf(bytes - 1)})));
-    auto partitions = PartitionsOp::create(b, channels, control);
+    auto partitions = PartitionsOp::create(
+        b, channels, allocateVector(b, 1, RankedTensorType::get({bytes}, b.getI8Type())));
     Block* consumers = b.createBlock(&partitions.getConsumers());
     consumers->getOperations().splice(consumers->end(), entry.getOperations(), start->getIterator(),
                                       entry.getTerminator()->getIterator());
     EndOp::create(b);
 
     b.createBlock(&partitions.getProducer());
-    writeProducer(*consumers, b);
-    for (Transfer& transfer : transfers)
+    IRMapping copies;
+    transfers.slice.copy(*consumers, b, copies, [&](Operation* root) { produce(root, b, copies); });
+    EndOp::create(b);
+
+    for (Transfer& transfer : transfers.inbound)
       receive(transfer);
+    for (OrderedAddOp add : transfers.outbound) {
+      Emitter here(add);
+      OfferOp::create(here, add.getValue(), routes[add].channel);
+      add.erase();
+    }
     consumers->walk([](Operation* op) {
       if (startsCopies(op) || isa<AsyncWaitOp>(op) || (isa<AllocOp>(op) && op->use_empty()))
         op->erase();
@@ -155,39 +74,76 @@ public:
   }
 
 private:
-  void writeProducer(Block& program, Emitter& b) {
-    IRMapping copies;
-    slice.copy(program, b, copies, [&](Operation* root) {
-      auto copy = dyn_cast<AsyncCopyOp>(root);
-      if (!copy)
-        return void(b.clone(*root, copies));
-      auto own = [&](Value value) { return copies.lookupOrDefault(value); };
-      Operation* outermost =
-          SendOp::create(b, own(copy.getIndex()[0]), own(copy.getIndex()[1]), copy.getBuffer());
-      Values matrix = llvm::map_to_vector<4>(
-          llvm::find_if(transfers, [&](Transfer& each) { return each.copy == copy; })->matrix(),
-          own);
-      for (auto loop = outermost->getParentOfType<LoopLikeOpInterface>();
-           loop && llvm::all_of(matrix, [&](Value v) { return loop.isDefinedOutsideOfLoop(v); });
-           loop = loop->getParentOfType<LoopLikeOpInterface>())
-        outermost = loop;
-      OpBuilder before(outermost);
-      TensorMapOp::create(before, copy.getLoc(), matrix[0], matrix[1], matrix[2], matrix[3],
-                          copy.getBuffer());
-    });
-    EndOp::create(b);
+  /// How an access's data goes. Only a passenger has a buffer that is not its channel.
+  struct Route {
+    Value channel, buffer;
+  };
+
+  Values makeChannels(Emitter& b, unsigned stages) {
+    Values channels;
+    for (Transfer& transfer : transfers.inbound) {
+      Operation* old = transfer.copy.getBuffer().getDefiningOp();
+      SharedType one = transfer.copy.getBuffer().getType();
+      b.setLoc(old->getLoc());
+      Value channel = channels.emplace_back(
+          allocate(b, transfer.loop ? stages : 1, one.getTile(), one.getLayout().getValue()));
+      old->replaceAllUsesWith(ValueRange(channel));
+      routes[transfer.copy] = {channel};
+      for (LoadOp load : transfer.passengers)
+        routes[load] = {channel, allocateVector(b, stages, load.getType())};
+    }
+    for (OrderedAddOp add : transfers.outbound) {
+      RankedTensorType tile = add.getTileType();
+      unsigned width = std::min<int64_t>(tile.getDimSize(1), kMaxPanelBytes / elementBytes(tile));
+      b.setLoc(add.getLoc());
+      routes[add] = {channels.emplace_back(allocate(b, 1, tile, panelLayout(tile, width)))};
+    }
+    return channels;
   }
 
-  static void receive(Transfer& transfer) {
+  void produce(Operation* root, Emitter& b, IRMapping& copies) {
+    auto window = dyn_cast<WindowOpInterface>(root);
+    if (!window)
+      return void(b.clone(*root, copies));
+    auto own = [&](Value value) { return copies.lookupOrDefault(value); };
+    auto [channel, buffer] = routes[root];
+    Values index = llvm::map_to_vector<4>(window.getIndex(), own);
+    if (buffer)
+      return void(SendAlongOp::create(b, own(window.getBase()), index[0], own(window.getShape()[0]),
+                                      own(window.getStrides()[0]), buffer, channel));
+    auto add = dyn_cast<OrderedAddOp>(root);
+    Operation* outermost = add ? DrainOp::create(b, index[0], index[1], channel,
+                                                 own(add.getCounter()), own(add.getPlace()))
+                               : SendOp::create(b, index[0], index[1], channel).getOperation();
+    Values matrix = llvm::map_to_vector<4>(matrixOf(window), own);
+    for (auto loop = outermost->getParentOfType<LoopLikeOpInterface>();
+         loop && llvm::all_of(matrix, [&](Value v) { return loop.isDefinedOutsideOfLoop(v); });
+         loop = loop->getParentOfType<LoopLikeOpInterface>())
+      outermost = loop;
+    OpBuilder before(outermost);
+    TensorMapOp::create(before, root->getLoc(), matrix[0], matrix[1], matrix[2], matrix[3],
+                        channel);
+  }
+
+  void receive(Transfer& transfer) {
+    for (LoadOp load : transfer.passengers) {
+      Emitter b(load);
+      auto read = SharedLoadOp::create(b, load.getType(), routes[load].buffer, Value());
+      load.replaceAllUsesWith(read.getResult());
+      load.erase();
+      transfer.addReader(read);
+    }
     Value channel = transfer.copy.getBuffer();
     Emitter b(transfer.first);
     b.setLoc(transfer.copy.getLoc());
     Value stage = ReceiveOp::create(b, b.getI32Type(), channel);
     for (Operation* reader : transfer.readers) {
-      auto product = cast<MmaOp>(reader);
-      if (product.getLhs() == channel)
+      auto product = dyn_cast<MmaOp>(reader);
+      if (!product)
+        cast<SharedLoadOp>(reader).getStageMutable().assign(stage);
+      if (product && product.getLhs() == channel)
         product.getLhsStageMutable().assign(stage);
-      if (product.getRhs() == channel)
+      if (product && product.getRhs() == channel)
         product.getRhsStageMutable().assign(stage);
     }
     b.setInsertionPointAfter(transfer.last);
@@ -195,8 +151,8 @@ private:
   }
 
   func::FuncOp kernel;
-  ScalarSlice slice;
-  SmallVector<Transfer> transfers;
+  Transfers transfers;
+  DenseMap<Operation*, Route> routes;
 };
 
 struct SpecializeWarps : impl::SpecializeWarpsBase<SpecializeWarps> {
@@ -214,16 +170,17 @@ struct SpecializeWarps : impl::SpecializeWarpsBase<SpecializeWarps> {
     };
     if (getOperation().walk(needsCopies).wasInterrupted())
       return markAllAnalysesPreserved();
-    // Take the deepest pipeline that fits in shared memory.
-    for (unsigned depth = stages; depth >= 2; --depth) {
-      OwningOpRef<func::FuncOp> trial = getOperation().clone();
-      Specializer specializer(*trial);
-      if (failed(specializer.analyze()))
-        break;
-      specializer.rewrite(depth);
-      if (limit == 0 || planMemory(*trial).bytes <= limit)
-        return getOperation().getBody().takeBody(trial->getBody());
-    }
+    // Take the deepest pipeline that fits in shared memory, with the additions if one fits.
+    for (bool takesAdditions : {true, false})
+      for (unsigned depth = stages; depth >= 2; --depth) {
+        OwningOpRef<func::FuncOp> trial = getOperation().clone();
+        FailureOr<Transfers> transfers = Transfers::find(*trial, takesAdditions);
+        if (failed(transfers))
+          return markAllAnalysesPreserved();
+        Specializer(*trial, std::move(*transfers)).rewrite(depth);
+        if (limit == 0 || planMemory(*trial).bytes <= limit)
+          return getOperation().getBody().takeBody(trial->getBody());
+      }
     markAllAnalysesPreserved();
   }
 };

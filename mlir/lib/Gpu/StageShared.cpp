@@ -2,6 +2,7 @@
 
 #include "mlir/lib/Gpu/DotLayouts.h"
 #include "mlir/lib/Gpu/SharedAccess.h"
+#include "mlir/lib/Gpu/StageAtomics.h"
 #include "mlir/lib/Lowering/Emitter.h"
 #include "serra/mlir/Analysis/Flow.h"
 #include "serra/mlir/Analysis/IndexAnalysis.h"
@@ -244,8 +245,7 @@ struct StageShared : impl::StageSharedBase<StageShared> {
     func::FuncOp kernel = getOperation();
     Stager(kernel).stageDots();
     kernel.walk(stageConversion);
-    kernel.walk(orderThreads);
-    kernel.walk(shareOldValues);
+    kernel.walk(stageAtomic);
     kernel.walk([](Operation* op) {
       TypeSwitch<Operation*>(op).Case<FlipOp, SortOp, TakeOp, HistogramOp>(
           [](auto typed) { giveScratchTile(typed); });
@@ -256,4 +256,10 @@ struct StageShared : impl::StageSharedBase<StageShared> {
 };
 
 } // namespace
+
+void stageAtomic(AtomicOp op) {
+  orderThreads(op);
+  shareOldValues(op);
+}
+
 } // namespace mlir::tile

@@ -124,7 +124,14 @@ private:
   // Partitions.cpp
   struct Partitions;
   void lowerPartitions(PartitionsOp op);
-  void lowerProgram(Region& body);
+  /// Keeps what `emit` computes from the thread's number from being hoisted out of a loop, where
+  /// partitions have no registers to spare.
+  void unhoisted(function_ref<void()> emit);
+  void lowerProgram(function_ref<void()> lowerBody);
+  /// Calls `emit` to write the code of each producer warp that serves a channel.
+  void forEachSender(function_ref<void()> emit);
+  void lowerProducer(Block& program);
+  /// The program's position along an axis, or after those its ticket.
   Value claimedId(unsigned axis) const;
   /// A barrier for the threads that hold tiles.
   void synchronize();
@@ -132,15 +139,20 @@ private:
   void passTurn();
   void lowerReceive(ReceiveOp op);
   void lowerRelease(ReleaseOp op);
+  void lowerOffer(OfferOp op);
 
   // Tma.cpp
-  /// Emits `work`, which takes the channel's number, for the producer warp that serves `buffer`.
+  /// Emits `work`, which takes the channel's number, in the code of the warp that serves `buffer`.
   void asSender(Value buffer, function_ref<void(unsigned)> work);
   Value currentMap(unsigned number);
   /// Fills in the fields that all of a channel's maps share.
   void startTensorMap(Value buffer);
   void lowerTensorMap(TensorMapOp op);
   void lowerSend(SendOp op);
+  /// Leaves the arrays of a loop's passengers in shared memory, so that they take no registers.
+  void parkPassengers(scf::ForOp loop);
+  void lowerSendAlong(SendAlongOp op);
+  void lowerDrain(DrainOp op);
 
   IndexAnalysis indices;
   /// Null outside a `tile.partitions`.

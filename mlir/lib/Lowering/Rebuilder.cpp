@@ -98,8 +98,8 @@ Value Rebuilder::fromBits(Value bits, Type type) {
   return b.bitcast(narrow, lowerType(type));
 }
 
-void Rebuilder::lowerBlock(Block& block) {
-  for (Operation& op : block.without_terminator()) {
+void Rebuilder::lowerOps(iterator_range<Block::iterator> ops) {
+  for (Operation& op : ops) {
     b.setLoc(op.getLoc());
     bool isScalar = op.getNumResults() == 1 && !isTile(op.getResult(0));
     if (isa<scf::ForOp, scf::IfOp, scf::WhileOp>(op))

@@ -52,9 +52,7 @@ std::optional<int64_t> distance(Algebra& algebra, WindowOpInterface first, Opera
 /// Whether an access of `window` cannot move past `op`.
 bool conflicts(WindowOpInterface window, Operation* op) {
   auto check = [&](Operation* inner) {
-    Value pointer = accessedPointer(inner);
-    bool meets = pointer && (writesGlobal(inner) || writesGlobal(window)) &&
-                 mayAlias(pointer, window.getBase());
+    bool meets = (writesGlobal(inner) || writesGlobal(window)) && mayReach(inner, window.getBase());
     return meets || isOpaque(inner) || isa<AtomicOp>(inner) ? WalkResult::interrupt()
                                                             : WalkResult::advance();
   };
@@ -145,7 +143,7 @@ void pairWindows(func::FuncOp kernel) {
         [&](Value stride, int64_t size) { return size == 1 || indices->isMultiple(stride, 2); });
   };
   kernel.walk([&](WindowOpInterface window) {
-    if (getConstantIntValue(window.getStrides().back()) == 2 &&
+    if (isa<LoadOp, StoreOp>(window) && getConstantIntValue(window.getStrides().back()) == 2 &&
         isModest(window.getIndex().back()) &&
         2 * window.getTileType().getNumElements() <= kMaxTileElements &&
         window.getTileType().getShape().back() > 1 && (isa<LoadOp>(window) || keepsParity(window)))

@@ -22,9 +22,12 @@ struct AttentionParameters {
   Field<OptionalDense<>> log_sum_exp, delta;
   /// The second is the gradient of what the programs own. The last is [B, heads, queries, keys].
   Field<OptionalDense<>> out_gradient, own_gradient, value_gradient, bias_gradient;
-  /// With the first, a launch by key gives each program a whole segment, and finds the gradient of
-  /// the queries too. It is summed in the second, of f32, unless it is f32 itself.
+  /// With the first, a launch by key over whole segments finds the gradient of the queries too. It
+  /// is summed in the second, of f32, unless it is f32 itself.
   Field<OptionalDense<>> query_gradient, query_sums;
+  /// With these, programs by key share `query_sums`, and add to it in the order of their keys. The
+  /// second counts the additions to each tile of each head.
+  Field<OptionalDense<>> tickets, counters;
   /// The rule's.
   Field<DenseList<>> tensors;
   /// The first clips jagged segments, and the second divides the output.
@@ -35,6 +38,8 @@ struct AttentionParameters {
   Field<Const<bool>> ordinary_scale;
   /// Whether programs own keys rather than queries, and whether D may exceed BD.
   Field<Const<bool>> by_key, wide;
+  /// Whether a program takes all the rows of a segment, BM at a time.
+  Field<Const<bool>> whole_segments;
   /// A program owns BM rows and BD of their columns, and walks the other side BN rows at a time.
   Field<Const<int>> BM, BN, BD;
 };
@@ -61,6 +66,8 @@ inline std::string backward_name(const std::string& rule) {
 }
 
 inline constexpr int clear_bias_side = 32;
+/// Where programs take whole segments, each of some more takes so many rows past the last offset.
+inline constexpr int spare_rows_each = 2048;
 
 void check_rule(const AttentionRule& rule);
 /// For a rule's forward and backward kernels, if there is a compiler.

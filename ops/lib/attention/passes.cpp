@@ -1,15 +1,12 @@
 #include "ops/lib/attention/passes.h"
 
+#include "ops/lib/attention/tiles.h"
 #include "ops/lib/schedule/schedule.h"
 
 namespace serra::ops {
 namespace {
 
 using Fields = AttentionParameters<plan::Planned>;
-
-struct Tiles {
-  Expr rows, step, columns, warps, stages = 2;
-};
 
 /// (query offsets, key offsets, key heads): whether a program for each segment and key head keeps
 /// all of a CPU's threads busy.
@@ -34,8 +31,7 @@ public:
   Pass(Planner& p, const Attention& in)
       : p_(p), in_(in), q_{in.layout.q(in.q), in.query_offsets},
         k_{in.layout.k(in.k), in.key_offsets}, v_(in.layout.v(in.v)), dtype_(v_.dtype),
-        is_f32_(dtype_ == DType::f32), width_(max(v_.size(-1), q_.values.size(-1))),
-        columns_(tile_size(width_, 16, select(is_cpu(), 256, 128))) {
+        tiling_(in, dtype_, max(v_.size(-1), q_.values.size(-1))) {
     if (in.layout.exchanged)
       std::swap(q_.values, k_.values);
     query_rows_ = q_.values.size(0) * (in.layout.exchanged ? q_.values.size(1) : 1);
@@ -66,13 +62,21 @@ public:
     const Expr saves = in_.softmax && !in_.pages.present && p_.wants(1);
     p_.when(saves, [&] { log_sum_exp_ = flat(p_.output(DType::f32, statistic_shape_, 1)); });
     fields_.out = in_.layout.out(out);
-    may_decode_ = in_.is_plain ? !saves && can_decode(in_) : false;
+    const Expr may_decode = in_.is_plain ? !saves && can_decode(in_) : false;
     const Expr has_output = out.shape.count() > 0;
-    const Expr decodes = may_decode_ && has_few_queries(in_);
-    p_.when(may_decode_,
+    const Expr decodes = may_decode && has_few_queries(in_);
+    p_.when(may_decode,
             [&] { p_.when_needed(has_output && decodes, [&] { plan_decode(p_, in_, out); }); });
-    p_.when_needed(!decodes && (has_output || (log_sum_exp_.present && log_sum_exp_.size(0) > 0)),
-                   [&] { launch(fields_, false, false, forward_tiles()); });
+    const Expr has_statistics = log_sum_exp_.present && log_sum_exp_.size(0) > 0;
+    const Expr attends = !decodes && (has_output || has_statistics);
+    const Expr may_be_short = tiling_.may_be_short(false);
+    const Expr is_short = may_be_short && tiling_.is_short(q_.offsets.batch() * q_.values.size(-2));
+    eager_ = may_decode || may_be_short;
+    p_.when(may_be_short, [&] {
+      p_.when_needed(attends && is_short,
+                     [&] { launch(fields_, false, false, Tiling::of_short(false)); });
+    });
+    p_.when_needed(attends && !is_short, [&] { launch(fields_, false, false, tiling_.forward()); });
   }
 
   void backward() {
@@ -98,18 +102,32 @@ public:
     by_query.own_gradient = d_queries;
     by_query.bias_gradient = d_bias;
 
-    Expr is_fused = false;
-    p_.when(!in_.layout.exchanged && is_cpu() && d_queries.present && d_keys.present &&
-                !d_bias.present && width_ <= columns_,
-            [&] {
-              is_fused = p_.call(Host::Kind::work, "whole_segments_suffice",
-                                 {q_.offsets, k_.offsets, v_.size(1)});
-              Fields fused = by_key;
-              fused.query_gradient = d_queries;
-              fused.query_sums = p_.scratch(DType::f32, d_queries.shape.sizes).only_if(!is_f32_);
-              p_.when_needed(is_fused, [&] { launch(fused, true, true, backward_tiles(true)); });
-            });
-    p_.when_needed(!is_fused, [&] {
+    // Five products for each tile do the work of seven, if one launch finds all three gradients.
+    const Expr may_fuse = !in_.layout.exchanged && d_queries.present && d_keys.present &&
+                          !d_bias.present && tiling_.width <= tiling_.columns;
+    const Expr takes_turns = may_fuse && tiling_.takes_turns();
+    const Expr may_be_short = may_fuse && tiling_.may_be_short(true);
+    const Expr is_short = may_be_short && tiling_.is_short(k_.offsets.batch() * v_.size(-2));
+    eager_ = may_be_short;
+    by_key.query_sums = p_.scratch(DType::f32, d_queries.shape.sizes).only_if(!tiling_.is_f32);
+    p_.when(takes_turns, [&] { add_in_turns(by_key, d_queries); });
+
+    Expr suffices = false;
+    const auto take_whole_segments = [&](const Expr& condition, Tiles tiles) {
+      Fields fused = by_key;
+      fused.query_gradient = d_queries;
+      tiles.whole_segments = true;
+      p_.when_needed(condition, [&] { launch(fused, true, true, tiles); });
+    };
+    p_.when(may_be_short, [&] { take_whole_segments(is_short, Tiling::of_short(true)); });
+    p_.when(may_fuse && is_cpu(), [&] {
+      suffices =
+          p_.call(Host::Kind::work, "whole_segments_suffice", {q_.offsets, k_.offsets, v_.size(1)});
+      take_whole_segments(suffices, tiling_.backward(true));
+    });
+
+    by_key.query_sums = {};
+    const auto launch_twice = [&] {
       // The backward kernel writes only the tiles of it that it visits.
       p_.when(d_bias.present, [&] {
         p_.launch("clear_bias_gradient",
@@ -117,47 +135,43 @@ public:
                   {d_bias}, {.checks = false});
       });
       p_.when(d_queries.present || d_bias.present || (in_.softmax && d_keys.present),
-              [&] { launch(by_query, true, false, backward_tiles(false)); });
+              [&] { launch(by_query, true, false, tiling_.backward(false)); });
       p_.when(d_keys.present || d_values.present,
-              [&] { launch(by_key, true, true, backward_tiles(true)); });
-    });
+              [&] { launch(by_key, true, true, tiling_.backward(true)); });
+    };
+    p_.when(!takes_turns, [&] { p_.when_needed(!suffices && !is_short, launch_twice); });
   }
 
 private:
-  /// Whether the products are warpgroups', and the scores of a longer step still fit in registers.
-  Expr takes_long_steps() const {
-    return Expr(in_.is_light) && !is_cpu() && plan::has_warpgroups() && !is_f32_ && width_ > 64 &&
-           width_ <= 128 && !real_less(Expr::real(0), in_.dropout) &&
-           !real_less(Expr::real(0), in_.cap);
-  }
-
-  Tiles forward_tiles() const {
-    // Each block of keys is transposed once for a block of queries, so the CPU takes many queries.
-    // On a GPU these keep the accumulators in registers, and the buffers within 99 KB of shared
-    // memory. Narrow keys are not worth sharing between warps, and small tiles waste less of short
-    // segments. A warp of mma.sync shares its loads of the keys between 32 rows, which wgmma has no
-    // need of. Up to width 64, several programs of one warpgroup hide each other's start better
-    // than one with a producer does.
-    const Expr is_narrow = width_ <= 8;
-    const Expr is_low = is_f32_ || (columns_ <= 64 && plan::has_warpgroups());
-    return {select(is_cpu(), select(width_ > 64, 256, 128),
-                   select(is_narrow, 16, select(is_low, 64, 128))),
-            select(!is_cpu() && (is_narrow || is_f32_), 32,
-                   select(takes_long_steps() || (is_cpu() && width_ > 64), 128, 64)),
-            columns_,
-            select(is_cpu(), 4, select(is_narrow, 1, select(!is_f32_ && columns_ > 64, 8, 4)))};
-  }
-
-  Tiles backward_tiles(bool by_key) const {
-    // On a GPU a program holds twice the operands that it does going forward, and by key twice the
-    // sums. With 16 rows for each warp, a product's result is the next one's operand where it lies.
-    const Expr is_wide = columns_ > 64, is_wide_half = !is_cpu() && is_wide && !is_f32_;
-    const Expr is_long =
-        takes_long_steps() && dtype_ == DType::bf16 && !(Expr(by_key) && in_.window > 0);
-    return {select(is_cpu(), select(is_wide, 128, 256),
-                   select(is_wide_half, 128, select(is_wide, 32, 64))),
-            select(is_cpu(), 64, select(by_key && is_wide_half, 16, 32) * select(is_long, 2, 1)),
-            columns_, select(is_wide_half, 8, 4), select(is_long, 3, 2)};
+  /// One launch by key whose programs also add to dQ, between two small ones by query.
+  void add_in_turns(Fields by_key, const Array& d_queries) const {
+    const Tiles tiles = Tiling::in_turns();
+    const Expr heads = q_.values.size(-2), programs = jagged_grid(q_, tiles.step);
+    by_key.tickets = p_.scratch(DType::i32, {1});
+    by_key.counters = p_.scratch(DType::i32, {heads * programs});
+    Fields common{.q = q_,
+                  .k = k_,
+                  .v = v_,
+                  .out = fields_.out,
+                  .schedule = p_.scratch(q_.offsets.dtype, {0}),
+                  .counters = by_key.counters,
+                  .bound = in_.bound,
+                  .divisor = in_.divisor,
+                  .scale = fields_.scale,
+                  .cap = fields_.cap,
+                  .dropout = fields_.dropout,
+                  .BM = tiles.step,
+                  .BD = tiling_.columns};
+    Fields opening = common;
+    opening.delta = fields_.delta;
+    opening.out_gradient = fields_.out_gradient;
+    opening.tickets = by_key.tickets;
+    p_.launch("attention_open_sums", {programs, 1, heads}, plan::arguments_of(opening));
+    launch(by_key, true, true, tiles);
+    common.query_gradient = d_queries;
+    common.query_sums = by_key.query_sums;
+    p_.launch("attention_close_sums", {programs, 1, heads}, plan::arguments_of(common),
+              {.checks = false});
   }
 
   Array flat(const Array& log_sum_exp) const {
@@ -182,34 +196,36 @@ private:
     return result;
   }
 
-  /// The tiles' columns decide which launches a pass makes, so they are not tuned.
   void launch(Fields fields, bool is_backward, bool by_key, const Tiles& tiles) const {
     const JaggedArray &own = by_key ? k_ : q_, &walked = by_key ? q_ : k_;
-    const bool is_fused = !fields.query_gradient.arrays.empty();
+    const Expr &width = tiling_.width, &columns = tiling_.columns;
     const Expr first = own.values.size(0);
-    const Expr programs = is_fused ? own.offsets.size(0)
-                          : own.values.shape.rank.is(4)
-                              ? first * ceil_div(own.values.size(1), tile(0))
-                              : select(first > 0, jagged_grid(own, tile(0)), 0);
+    const Expr rows = tiles.is_tuned ? tile(0) : tiles.rows;
+    const Expr programs =
+        tiles.whole_segments
+            ? own.offsets.size(0) + max(first, by_key ? query_rows_ : 0) / spare_rows_each
+        : own.values.shape.rank.is(4) ? first * ceil_div(own.values.size(1), rows)
+                                      : select(first > 0, jagged_grid(own, rows), 0);
     // Rows of no width still have a log-sum-exp.
-    const Expr written = is_backward ? width_ : v_.size(-1);
-    const Expr across = max(ceil_div(written, tiles.columns), log_sum_exp_.present);
+    const Expr written = is_backward ? width : v_.size(-1);
+    const Expr across = max(ceil_div(written, columns), log_sum_exp_.present);
     fields.log_sum_exp = log_sum_exp_;
     fields.schedule =
         in_.layout.exchanged
             ? p_.scratch(own.offsets.dtype, {0})
             : long_first(p_, own, walked, select(in_.bound < INT64_MAX, in_.bound, in_.longest));
     fields.by_key = by_key;
-    fields.wide = width_ > tiles.columns;
-    fields.BM = tile(0);
-    fields.BN = within_page(in_, tile(1));
-    fields.BD = tiles.columns;
+    fields.whole_segments = tiles.whole_segments;
+    fields.wide = width > columns;
+    fields.BM = rows;
+    fields.BN = within_page(in_, tiles.is_tuned ? tile(1) : tiles.step);
+    fields.BD = columns;
     plan::Arguments arguments = plan::arguments_of(fields);
     arguments.insert(arguments.end(), in_.numbers.begin(), in_.numbers.end());
 
     const Expr tf32 = uses_tf32(in_.allow_tf32, dtype_);
     const plan::Tuned key{.dtype = dtype_,
-                          .widths = {q_.values.size(-2), v_.size(-2), width_},
+                          .widths = {q_.values.size(-2), v_.size(-2), width},
                           .rows = v_.size(0),
                           .batch = k_.offsets.batch(),
                           .bound = select(in_.window > 0, min(in_.bound, in_.window), in_.bound),
@@ -217,7 +233,7 @@ private:
                           .flags = {{"few", 8 * query_rows_ < v_.size(0)},
                                     {"causal", in_.causal},
                                     {"keys", by_key},
-                                    {"fused", is_fused},
+                                    {"fused", tiles.whole_segments},
                                     {"tf32", tf32}},
                           .tiles = {tiles.rows, tiles.step}};
     for (const auto& [rule, applies] :
@@ -228,8 +244,9 @@ private:
                   {.warps = tiles.warps,
                    .stages = tiles.stages,
                    .allow_tf32 = tf32,
-                   .tuned = key,
-                   .eager = may_decode_});
+                   .tuned = tiles.is_tuned ? std::optional(key) : std::nullopt,
+                   .checks = fields.tickets.arrays.empty(),
+                   .eager = eager_});
       });
   }
 
@@ -237,7 +254,10 @@ private:
   const Attention& in_;
   JaggedArray q_, k_;
   Array v_, log_sum_exp_ = Array().strided({0}, {1});
-  Expr dtype_, is_f32_, width_, columns_, query_rows_, may_decode_ = false;
+  Expr dtype_, query_rows_;
+  Tiling tiling_;
+  /// Whether lengths choose among the launches, so that the first call compiles them all.
+  Expr eager_ = false;
   Sizes statistic_shape_;
   Fields fields_;
 };

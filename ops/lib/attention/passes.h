@@ -30,6 +30,8 @@ struct Attention {
   Expr bound = INT64_MAX, divisor = 1, scale = Expr::real(1);
   /// 0 if there is none, or it is unknown.
   Expr window, longest;
+  /// Whether the caller gave `longest` or `bound`.
+  Expr knows_longest = false;
   plan::Argument tensors;
   plan::Arguments numbers;
   /// The first two are reals, and 0 for none.

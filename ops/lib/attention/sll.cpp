@@ -27,6 +27,7 @@ Attention self_attention(int rank, Planner& p) {
   in.rule = "jagged_flash_attention_basic";
   in.other_rule = "jagged_flash_attention_masked";
   in.is_light = true;
+  in.knows_longest = true;
   in.takes_other = rank == 2 ? p.number("use_mask") : false;
   return in;
 }

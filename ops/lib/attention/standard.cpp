@@ -18,6 +18,7 @@ Attention standard(const std::string& rule, Planner& p) {
   in.rule = rule;
   in.bound = select(p["max_length"].present, p.number("max_length"), INT64_MAX);
   in.longest = p.number("longest");
+  in.knows_longest = p["max_length"].present || p["longest"].present;
   in.dropout = p.number("dropout");
   in.seed = p.number("seed");
   // What is nearer to 1 than this rounds to it in f32.

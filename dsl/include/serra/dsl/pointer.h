@@ -93,4 +93,10 @@ SERRA_API Tile atomic_exchange(const Pointer& pointer, const Operand& value,
 SERRA_API Tile atomic_cas(const Pointer& pointer, const Operand& expected, const Operand& value,
                           const Operand& mask = true, MemoryOrder order = MemoryOrder::automatic);
 
+/// Adds 1 to the i32 at `counter`, which is a parameter of the kernel, and gives its old value.
+/// That happens once for each program, before all else. A program may wait for one with a lower
+/// ticket.
+SERRA_API Tile draw_ticket(const Pointer& counter,
+                           SourceLocation where = SourceLocation::current());
+
 } // namespace serra

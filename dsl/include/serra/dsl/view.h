@@ -81,6 +81,12 @@ SERRA_API Tile load(const View& view, const Index& index, const Shape& shape, co
                     Cache hint, SourceLocation where = SourceLocation::current());
 SERRA_API void store(const View& view, const Index& index, const Operand& value, Cache hint);
 
+/// Waits until the i32 at `counter` equals `place`, adds a tile to the view, and then adds 1 to the
+/// counter. Place 0 overwrites what the view held. So programs can share a sum whose order is
+/// fixed. Each lower place must be this program's, or that of one with a lower `draw_ticket`.
+SERRA_API void ordered_add(const View& view, const Index& index, const Tile& value,
+                           const Pointer& counter, const Operand& place);
+
 /// The rows that one program of a `jagged_grid` takes: a tile's height from `row` of `segment` on.
 struct JaggedTile {
   Segment segment;

@@ -45,6 +45,12 @@ def PromoteHalves : Pass<"tile-promote-halves", KernelOp> {
   let dependentDialects = [TileDialect];
 }
 
+def ExpandOrder : Pass<"tile-expand-order", KernelOp> {
+  let summary = "Write tickets and ordered additions as atomics, unless a producer has taken them";
+  let options = [Option<"gpu", "gpu", "bool", "false", "Whether tiles have layouts">];
+  let dependentDialects = [TileDialect];
+}
+
 def PlanMemory : Pass<"tile-plan-memory", "::mlir::ModuleOp"> {
   let summary = "Give each tile.alloc an offset, reusing the bytes of dead buffers";
   let options = [Option<"limit", "limit", "int64_t", "0", "Bytes available; 0 for no limit">];

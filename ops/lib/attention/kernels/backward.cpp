@@ -12,7 +12,8 @@
 // not, so a program whose sums overflow finds them again from a smaller multiple of F.
 //
 // A program that owns a whole segment is the one owner of its dQ too. It goes by key and adds to
-// dQ in memory, which takes five products for each tile where the two launches take seven.
+// dQ in memory, which takes five products for each tile where the two launches take seven. So do
+// programs that share dQ, and take turns to add to each of its tiles.
 
 #include "ops/lib/attention/kernels/program.h"
 
@@ -20,18 +21,6 @@
 
 namespace serra::ops {
 namespace {
-
-/// The delta of `count` queries from `row` on.
-Tile delta_of(const AttentionInputs& in, const Walk& walk, const Tile& head, const Tile& row,
-              int count) {
-  View g = walk.queries.live(*in.out_gradient, head);
-  View z = walk.queries.live(in.out, head);
-  Tile delta = zeros<f32>({count});
-  for (Tile d : range(0, z.size(1), in.BD))
-    delta +=
-        sum(cast<f32>(load(g, {row, d}, {count, in.BD})) * load(z, {row, d}, {count, in.BD}), 1);
-  return delta * in.full_divisor();
-}
 
 /// The delta of the program's queries, which it also leaves for the launch by key.
 Tile find_delta(const AttentionInputs& in, const Walk& walk) {
@@ -104,11 +93,16 @@ void accumulate(const AttentionInputs& in, const Walk& walk, const Tile& head, c
   View other_values = in.by_key ? walk.queries.live(*in.out_gradient, head)
                                 : walk.keys.live(in.v, head / walk.group);
   for (Tile step : walk.steps()) {
+    // From the last tile back, a program never comes to one long before those with earlier keys do.
+    if (in.counters)
+      step = walk.mirror(step);
     ScoreSite at = walk.site(step, head);
-    Tile scores = scores_of(in, held.own.times(other, step));
+    const Tile products = held.own.times(other, step);
+    Tile d_logits = held.own_values.times(other_values, step);
+    const Tile scores = scores_of(in, products);
     const Tile keeps = walk.keeps(at);
     Tile weights = logits_of(rule, scores, at);
-    Tile d_logits = kept(keeps, held.own_values.times(other_values, step));
+    d_logits = kept(keeps, d_logits);
     if (rule.softmax) {
       const auto saved_delta = [&] {
         return load(walk.queries.statistic(*in.delta, head), {step}, {BN});
@@ -128,14 +122,20 @@ void accumulate(const AttentionInputs& in, const Walk& walk, const Tile& head, c
       d_scores *= 1 - level * level;
     }
 
-    auto factor = [&](const Tile& tile) { return cast(walk.hide(tile, step, 0), other.dtype()); };
+    weights = walk.hide(kept(keeps, weights), step, 0);
+    d_scores =
+        walk.hide(in.query_sums || in.query_gradient ? walk.pad(d_scores, 0) : d_scores, step, 0);
+    const Tile p = cast(weights, other.dtype()), f = cast(d_scores, other.dtype());
     auto add = [&](Tile& gradient, const Tile& left, const View& rows) {
       gradient = dot(left, load(rows, {step, walk.column}, {BN, BD}), gradient);
     };
     if (in.value_gradient)
-      add(held.d_values, factor(kept(keeps, weights)), other_values);
-    Tile f = factor(in.query_gradient ? walk.pad(d_scores, 0) : d_scores);
+      add(held.d_values, p, other_values);
     add(held.d_own, f, other);
+    if (in.counters)
+      ordered_add(walk.queries.live(*in.query_sums, head), {step, 0},
+                  transpose(dot(transpose(held.own.resident()), f)), walk.counter(head, step, BN),
+                  walk.earlier_visitors(step));
     if (in.query_gradient) {
       View sums = walk.queries.live(query_sums(in), head);
       store(sums, {step, 0},
@@ -190,7 +190,7 @@ void finish_strip(const AttentionInputs& in, const Walk& walk) {
 Tile finish_segment(const AttentionInputs& in, const Walk& walk, const Tile& shrink) {
   auto for_each_query_tile = [&](const std::function<void(const Tile&, const Tile&)>& body) {
     for (Tile head : range(walk.head * walk.group, (walk.head + 1) * walk.group))
-      for (Tile row : range(0, walk.queries.whole_rows(), in.BN))
+      for (Tile row : range(walk.row, walk.end_of(walk.queries), in.BN))
         body(head, row);
   };
   for_each_query_tile([&](const Tile& head, const Tile& row) {
@@ -199,9 +199,8 @@ Tile finish_segment(const AttentionInputs& in, const Walk& walk, const Tile& shr
       store(walk.queries.statistic(*in.delta, head), {row}, delta_of(in, walk, head, row, in.BN));
   });
   Tile is_finite = scalar<bool>(true);
-  for (Tile row : range(0, walk.keys.whole_rows(), in.BM)) {
-    Walk block = walk;
-    block.row = row;
+  for (Tile row : range(walk.row, walk.end_of(walk.keys), in.BM)) {
+    const Walk block = walk.at(row, in);
     Held held = hold(in, block);
     is_finite &= find_sums(in, block, shrink, held);
     write_sums(in, block, shrink, held);
@@ -218,7 +217,7 @@ Tile finish_segment(const AttentionInputs& in, const Walk& walk, const Tile& shr
 
 void attention_backward(const AttentionInputs& in) {
   Walk walk(in);
-  if (in.query_gradient)
+  if (in.whole_segments)
     within_range(in, [&](const Tile& shrink) { return finish_segment(in, walk, shrink); });
   else
     finish_strip(in, walk);

@@ -10,10 +10,10 @@
 #include "ops/lib/attention/kernels/softmax.h"
 
 namespace serra::ops {
+namespace {
 
-void attention_forward(const AttentionInputs& in) {
+void attend(const AttentionInputs& in, const Walk& walk) {
   const int BM = in.BM, BN = in.BN, BD = in.BD;
-  Walk walk(in);
   RowBlock query(in, walk.queries.live(in.q.values(), walk.head), walk.row);
   const Side::Pieces k = walk.keys.pieces(in.k.values(), walk.head / walk.group);
   const Side::Pieces v = walk.keys.pieces(in.v, walk.head / walk.group);
@@ -45,6 +45,26 @@ void attention_forward(const AttentionInputs& in) {
   walk.write(in.out, result * (1 / (total * in.full_divisor())));
   if (in.log_sum_exp)
     walk.save_log_sum_exp(softmax.true_peak(), log(softmax.true_total()));
+}
+
+} // namespace
+
+void attention_forward(const AttentionInputs& in) {
+  const Walk walk(in);
+  if (!in.whole_segments)
+    return attend(in, walk);
+  // A segment ends in a tile of half the height if that suffices, and the tensor cores take it.
+  AttentionInputs low = in;
+  low.BM = {in.BM / 2};
+  const int least = in.BM > 16 ? in.BM / 2 : 0;
+  const Tile end = walk.end_of(walk.queries);
+  Tile row = walk.row;
+  for (Tile first : range(walk.row, end - least, in.BM)) {
+    attend(in, walk.at(first, in));
+    row = first + in.BM;
+  }
+  if (least > 0)
+    if_(row < end, [&] { attend(low, walk.at(row, low)); });
 }
 
 } // namespace serra::ops

@@ -78,9 +78,19 @@ class Walk {
 public:
   /// Ends the program if it owns nothing. One that owns a whole segment starts at its first row.
   explicit Walk(const AttentionInputs& in);
+  /// For other rows of the same segment, perhaps with other tiles.
+  Walk at(const Tile& first, const AttentionInputs& in) const;
 
+  /// A program that takes whole segments has the rows of either side from `row` to this.
+  Tile end_of(const Side& side) const { return minimum(side.whole_rows(), limit_); }
   /// The first row of each tile of the other side that is not wholly hidden.
   Range steps() const;
+  /// The tile that is as far from the last one as `step` is from the first.
+  Tile mirror(const Tile& step) const;
+  /// By key: how many programs with earlier keys visit the queries from `step` on.
+  Tile earlier_visitors(const Tile& step) const;
+  /// Of the additions to the `count` queries from `first` on, where tiles have so many.
+  Pointer counter(const Tile& query_head, const Tile& first, int count) const;
   ScoreSite site(const Tile& step, const Tile& query_head) const;
   /// `tile`, with `fill` at padding and where the causal mask or the window hides the key.
   Tile hide(const Tile& tile, const Tile& step, const Operand& fill) const;
@@ -89,7 +99,7 @@ public:
   /// Which of the program's queries have all keys hidden from them, by the mask or the window.
   Tile sees_no_key() const;
   /// A vector over a tile's queries, shaped to broadcast against it.
-  Tile per_query(const Tile& vector) const { return expand_dims(vector, in_.by_key ? 0 : 1); }
+  Tile per_query(const Tile& vector) const { return expand_dims(vector, in_->by_key ? 0 : 1); }
 
   /// `tile`, with `fill` in the program's rows that take no part.
   Tile pad(const Tile& tile, const Operand& fill) const;
@@ -108,15 +118,17 @@ public:
   Tile head, group;
 
 private:
-  const Side& other() const { return in_.by_key ? queries : keys; }
+  const Side& other() const { return in_->by_key ? queries : keys; }
+  /// The first of `steps`, and their end.
+  std::pair<Tile, Tile> band() const;
   /// Of a tile's first score, and of them all.
   Tile first_distance(const Tile& step) const;
   Tile distances(const Tile& step) const;
   /// Where a tile's distances are at least `distance`. It is exact at any length.
   Tile reaches(const Tile& distance, const Tile& step) const;
 
-  const AttentionInputs& in_;
-  Tile live_rows_;
+  const AttentionInputs* in_;
+  Tile live_rows_, limit_;
 };
 
 /// `scale` times a product of queries and keys, or times the gradient of one.
@@ -128,7 +140,14 @@ Tile logits_of(const AttentionRule& rule, const Tile& scores, const ScoreSite& a
 /// `tile`, with 0 where a weight is dropped.
 Tile kept(const Tile& keeps, const Tile& tile);
 
+/// The sum over each of `count` queries' weights, times their gradients, from `row` on.
+Tile delta_of(const AttentionInputs& in, const Walk& walk, const Tile& head, const Tile& row,
+              int count);
+
 void attention_forward(const AttentionInputs& in);
 void attention_backward(const AttentionInputs& in);
+/// The launches by query before and after one in which programs share the sums of dQ.
+void open_query_sums(const AttentionInputs& in);
+void close_query_sums(const AttentionInputs& in);
 
 } // namespace serra::ops

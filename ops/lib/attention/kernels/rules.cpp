@@ -11,20 +11,23 @@ namespace serra {
 namespace ops {
 namespace {
 
-/// Going forward, and then backward.
-std::array<Kernel, 2> make_kernels(const AttentionRule& rule, Convention convention) {
+Kernel make_kernel(const std::string& name, void (*body)(const AttentionInputs&),
+                   const AttentionRule& rule = {}, Convention convention = Convention::standard) {
   std::vector<Parameter> parameters = detail::parameters_of<AttentionParameters>();
   const std::size_t shared = parameters.size();
   parameters.insert(parameters.end(), rule.numbers, {Parameter::Kind::scalar, DType::f32});
-  auto make = [&](const std::string& name, void (*body)(const AttentionInputs&)) {
-    return Kernel(name, parameters, [=](const std::vector<TracedArgument>& traced) {
-      AttentionInputs in{detail::traced_fields<AttentionParameters>(traced), rule, convention};
-      for (const TracedArgument& number : std::span(traced).subspan(shared))
-        in.numbers.push_back(std::get<Tile>(number));
-      body(in);
-    });
-  };
-  return {make(rule.name, attention_forward), make(backward_name(rule.name), attention_backward)};
+  return Kernel(name, parameters, [=](const std::vector<TracedArgument>& traced) {
+    AttentionInputs in{detail::traced_fields<AttentionParameters>(traced), rule, convention};
+    for (const TracedArgument& number : std::span(traced).subspan(shared))
+      in.numbers.push_back(std::get<Tile>(number));
+    body(in);
+  });
+}
+
+/// Going forward, and then backward.
+std::array<Kernel, 2> make_kernels(const AttentionRule& rule, Convention convention) {
+  return {make_kernel(rule.name, attention_forward, rule, convention),
+          make_kernel(backward_name(rule.name), attention_backward, rule, convention)};
 }
 
 std::array<jit::Definition, 2> define(Convention convention, const AttentionRule& rule) {
@@ -67,6 +70,10 @@ using enum Convention;
                     .keep = [](const ScoreSite& at) { return at.distance <= 0; }}),
     define(fbgemm, {"jagged_dense_flash_attention", biased, one}),
     define(pooling, {"jagged_pooling_attention", biased, one}),
+};
+[[maybe_unused]] const std::array for_any_rule{
+    jit::Definition(make_kernel("attention_open_sums", open_query_sums)),
+    jit::Definition(make_kernel("attention_close_sums", close_query_sums)),
 };
 
 } // namespace

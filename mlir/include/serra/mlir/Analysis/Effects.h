@@ -30,7 +30,9 @@ bool startsCopies(Operation* op);
 /// Whether `op` has an effect on memory that it does not name, as an exit or a call has.
 bool isOpaque(Operation* op);
 
-/// The pointer that `op` reads or writes global memory through, or null.
+/// The pointers that `op` reads or writes global memory through. That of its data comes first.
+SmallVector<Value, 2> accessedPointers(Operation* op);
+/// The first of those, or null.
 Value accessedPointer(Operation* op);
 
 /// Whether `op` itself writes global memory.

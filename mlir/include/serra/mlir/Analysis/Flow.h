@@ -30,6 +30,9 @@ ValueRange layoutOfArgument(BlockArgument pointer);
 /// Whether two pointers may derive from one argument of the kernel, or from two that overlap.
 bool mayAlias(Value a, Value b);
 
+/// Whether `op` itself may access the memory of the argument that `pointer` derives from.
+bool mayReach(Operation* op, Value pointer);
+
 /// Whether anything in `scope` may write the memory of the argument that `pointer` derives from.
 bool isWrittenIn(Operation* scope, Value pointer);
 

@@ -1,7 +1,8 @@
 // Warps with different jobs, and the channels between them. Part of TileOps.td.
 //
 // A channel is a buffer whose stages are filled and read in rotation. The producer sends tiles, and
-// the consumers receive and release them in the same order, so each side counts for itself.
+// the consumers receive and release them in the same order, so each side counts for itself. In an
+// outbound channel the consumers offer tiles, and the producer drains them.
 
 defvar Tile_Orders = [MemWrite<Tile_Ordering>];
 
@@ -33,7 +34,7 @@ def Tile_NextProgramOp : Tile_Op<"next_program", [MemoryEffects<Tile_Orders>]> {
 }
 
 def Tile_TensorMapOp : Tile_Op<"tensor_map"> {
-  let summary = "Chooses the matrix of adjacent columns that a channel's next tiles come from";
+  let summary = "Chooses the matrix of adjacent columns that a channel's next tiles lie in";
   let arguments = (ins Arg<Tile_PointerType, "", [MemRead]>:$base, I64:$rows, I64:$columns,
                        I64:$stride, Arg<Tile_SharedType, "", Tile_Orders>:$channel);
   let assemblyFormat = [{
@@ -47,6 +48,40 @@ def Tile_SendOp : Tile_Op<"send"> {
   let arguments = (ins I64:$row, I64:$column, Arg<Tile_SharedType, "", Tile_Orders>:$channel);
   let assemblyFormat = [{
     `[` $row `,` $column `]` `to` $channel attr-dict `:` qualified(type($channel))
+  }];
+}
+
+def Tile_SendAlongOp : Tile_Op<"send_along"> {
+  let summary = "Copies a vector to `buffer`, as a part of the tile last sent to `channel`";
+  let description = [{
+    It takes the same stage, and is zero outside the `size` elements that lie `stride` apart.
+  }];
+  let arguments = (ins Arg<Tile_PointerType, "", [MemRead]>:$base, I64:$index, I64:$size,
+                       I64:$stride, Arg<Tile_SharedType, "", Tile_Orders>:$buffer,
+                       Arg<Tile_SharedType, "", Tile_Orders>:$channel);
+  let assemblyFormat = [{
+    $base `[` $index `]` `size` $size `stride` $stride `to` $buffer `with` $channel attr-dict
+    `:` qualified(type($base)) `->` qualified(type($buffer)) `,` qualified(type($channel))
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_OfferOp : Tile_Op<"offer"> {
+  let summary = "Once an outbound channel's one stage is free, writes a tile to it";
+  let arguments = (ins Tile_Tile:$value, Arg<Tile_SharedType, "", Tile_Orders>:$channel);
+  let assemblyFormat = [{
+    $value `to` $channel attr-dict `:` type($value) `->` qualified(type($channel))
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_DrainOp : Tile_Op<"drain"> {
+  let summary = "Waits for an offered tile, and adds it to the matrix as `tile.ordered_add` does";
+  let arguments = (ins I64:$row, I64:$column, Arg<Tile_SharedType, "", Tile_Orders>:$channel,
+                       Arg<Tile_CounterType, "", [MemRead, MemWrite]>:$counter, I32:$place);
+  let assemblyFormat = [{
+    $channel `to` `[` $row `,` $column `]` `as` $place `of` $counter attr-dict
+    `:` qualified(type($channel))
   }];
 }
 

@@ -52,7 +52,7 @@ def Tile_SharedLoadOp : Tile_Op<"shared_load"> {
   let hasVerifier = 1;
 }
 
-def Tile_AsyncCopyOp : Tile_WindowOp<"async_copy", MemRead> {
+def Tile_AsyncCopyOp : Tile_WindowOp<"async_copy", [MemRead]> {
   let summary = "Starts copying a window, with zeros outside the array, to a stage of a buffer";
   let description = [{ The threads divide the work as they would hold a tile of `tileType`. }];
   let arguments = !con(window, (ins Arg<Tile_SharedType, "", [MemWrite<Tile_StartedCopy>]>:$buffer,

@@ -182,15 +182,15 @@ def Tile_WindowOpInterface : OpInterface<"WindowOpInterface"> {
 class PointsTo<string value> : TypesMatchWith<"the pointer has the element type", value, "base",
     "PointerType::get($_self.getContext(), getElementTypeOrSelf($_self))">;
 
-class Tile_WindowOp<string mnemonic, MemoryEffect effect, list<Trait> traits = []>
+class Tile_WindowOp<string mnemonic, list<MemoryEffect> effects, list<Trait> traits = []>
     : Tile_Op<mnemonic, traits # [SameVariadicOperandSize, Tile_WindowOpInterface]> {
-  dag window = (ins Arg<Tile_PointerType, "", [effect]>:$base, Variadic<I64>:$index,
+  dag window = (ins Arg<Tile_PointerType, "", effects>:$base, Variadic<I64>:$index,
                     Variadic<I64>:$shape, Variadic<I64>:$strides);
   string windowFormat = "$base `[` $index `]` `shape` `[` $shape `]` `strides` `[` $strides `]` ";
   let hasVerifier = 1;
 }
 
-def Tile_LoadOp : Tile_WindowOp<"load", MemRead, [PointsTo<"result">,
+def Tile_LoadOp : Tile_WindowOp<"load", [MemRead], [PointsTo<"result">,
     TypesMatchWith<"the fill has the element type", "result", "fill",
                    "getElementTypeOrSelf($_self)">]> {
   let summary = "Reads a window, with `fill` outside the array";
@@ -200,7 +200,7 @@ def Tile_LoadOp : Tile_WindowOp<"load", MemRead, [PointsTo<"result">,
   let extraClassDeclaration = [{ RankedTensorType getTileType() { return getType(); } }];
 }
 
-def Tile_StoreOp : Tile_WindowOp<"store", MemWrite, [PointsTo<"value">]> {
+def Tile_StoreOp : Tile_WindowOp<"store", [MemWrite], [PointsTo<"value">]> {
   let summary = "Writes the part of a window that lies inside the array";
   let arguments = !con(window, (ins Tile_Tile:$value));
   let assemblyFormat = windowFormat # "`,` $value attr-dict `:` type($value)";
@@ -244,6 +244,38 @@ def Tile_AtomicOp : Tile_IndexedOp<"atomic", [MemRead, MemWrite],
   let assemblyFormat = "$kind (`acquire` $acquire^)? (`release` $release^)? " # indexedFormat #
       "(`expected` $expected^ `:` type($expected))? attr-dict `:` type($value)";
   let hasVerifier = 1;
+}
+
+//===--- Order among programs ---------------------------------------------------------------===//
+
+def Tile_CounterType : Type<And<[Tile_PointerType.predicate,
+    CPred<"::llvm::cast<::mlir::tile::PointerType>($_self).getElementType().isInteger(32)">]>,
+    "a pointer to i32", "::mlir::tile::PointerType">,
+    BuildableType<"PointerType::get($_builder.getContext(), $_builder.getI32Type())">;
+
+def Tile_TicketOp : Tile_Op<"ticket"> {
+  let summary = "Adds 1 to a counter, and gives its old value";
+  let description = [{
+    Every program with a lower ticket is sure to run without waiting for this one to end. As the
+    first effect of a kernel, on one of its arguments, it may be drawn before the program starts.
+  }];
+  let arguments = (ins Arg<Tile_CounterType, "", [MemRead, MemWrite]>:$counter);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$counter attr-dict";
+}
+
+def Tile_OrderedAddOp : Tile_WindowOp<"ordered_add", [MemRead, MemWrite], [PointsTo<"value">]> {
+  let summary = "Once `counter` holds `place`, adds a tile to a window, and then 1 to `counter`";
+  let description = [{
+    Place 0 overwrites the window. Only the additions that share a counter are ordered, and no other
+    access, so the program may go on meanwhile. Sums of f32 may flush subnormal numbers.
+  }];
+  let arguments = !con(window, (ins Tile_Tile:$value,
+                                    Arg<Tile_CounterType, "", [MemRead, MemWrite]>:$counter,
+                                    I32:$place));
+  let assemblyFormat = windowFormat #
+      "`,` $value `as` $place `of` $counter attr-dict `:` type($value)";
+  let extraClassDeclaration = [{ RankedTensorType getTileType() { return getValue().getType(); } }];
 }
 
 //===--- Debugging --------------------------------------------------------------------------===//
