@@ -15,7 +15,7 @@ namespace {
 
 /// Enough segments of one head for their lengths to be typical, or a row of tiles of a dense one.
 Workload sample_of(const Benchmark& benchmark, Workload workload) {
-  constexpr i64 enough_scores = 1 << 23, most_segments = 256, dense_rows = 128;
+  constexpr i64 enough_scores = 1 << 23, most_segments = 512, dense_rows = 128;
   if (benchmark.workloads == Workload::dense_names)
     workload.offsets.back() = dense_rows;
   if (benchmark.workloads != Workload::jagged_names)

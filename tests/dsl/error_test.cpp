@@ -59,6 +59,9 @@ TEST_CASE("dtypes that do not fit are named", "[errors]") {
   REFUSED("an index must be an integer, but is f32", load(x, {0.5, 0}, {4, 4}));
   REFUSED("cannot bitcast f32[4] to i64", bitcast<i64>(floats({4})));
   REFUSED("no atomic and of f32", atomic_and(x.data(), 1));
+  REFUSED("a counter must be i32, but is f32", draw_ticket(x.data()));
+  REFUSED("from a parameter of the kernel", draw_ticket(pointer_at<i32>(scalar<i64>(0))));
+  REFUSED("adds a tile to a view", ordered_add(x, {0, 0}, scalar<f32>(1), x.data(), 0));
   REFUSED("moves by integers, not by f32[4]", x.data() + floats({4}));
   REFUSED("takes f32 but gives bool", reduce(floats({4}), 0, std::less()));
   REFUSED("only do arithmetic", scan(floats({4}), 0, [&](auto&...) { return load(x, {0, 0}); }));

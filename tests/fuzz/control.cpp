@@ -159,6 +159,13 @@ void Generator::while_loop() {
 }
 
 /// Accumulates products of loads, which a GPU pipelines and a CPU sums in place.
+Variable Generator::with_vector(const Variable& x) {
+  Shape shape = x.shape;
+  shape[one_in(3) ? 1 : 0] = 1;
+  const Variable vector = fresh_load(x.dtype, {element_count(shape)}, one_in(10) ? 1 : 0);
+  return binary(small(x), reshaped(vector, shape));
+}
+
 void Generator::product_loop() {
   DType dtype = product_dtype();
   i64 rows = product_size({});
@@ -175,6 +182,8 @@ void Generator::product_loop() {
     Variable next = product(lhs, factor(dtype, {depth, shape[1]}), total);
     if (one_in(6))
       output(total);
+    if (one_in(8))
+      next = small_as(with_vector(next), total.dtype);
     assign({total}, {next});
   });
   visible_.push_back(total);
@@ -200,11 +209,16 @@ void Generator::attention_loop() {
       scores = binary(small(scores), next);
       assign({peak}, {next});
     }
-    if (one_in(4))
+    while (one_in(3))
+      scores = with_vector(small_as(scores, sums));
+    while (one_in(4))
       scores = selection(scores);
     const Variable weights = as(small_as(scores, sums), dtype);
     const Variable faded = one_in(2) ? small_as(binary(small(total), peak), sums) : total;
     assign({total}, {product(weights, one_in(3) ? k : factor(dtype, {keys, width}), faded)});
+    if (one_in(4))
+      add_in_order(one_in(2) ? product(transposed(weights), queries, {})
+                             : transposed(product(transposed(queries), weights, {})));
   });
   visible_.insert(visible_.end(), {peak, total});
 }

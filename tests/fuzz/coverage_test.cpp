@@ -34,6 +34,14 @@ TEST_CASE("every instruction form that the compiler emits is calibrated") {
     Tile a = load(x, {0, 0}, {128, 32}), b = load(x, {0, 0}, {32, 32});
     store(y, {0, 0}, dot(cast(dot(a, b), b.dtype()), transpose(b)));
   });
+  Kernel ordered("ordered", [](const Dense<>& x, const Dense<>& y, const Ptr<i32>& counters,
+                               const Ptr<i32>& tickets, const Dense<f32>& bias) {
+    const Tile ticket = draw_ticket(tickets);
+    for (Tile k : range(0, x.size(1), 32)) {
+      const Tile product = dot(load(x, {0, k}, {128, 32}), load(x, {k, 0}, {32, 32}));
+      ordered_add(y, {k, 0}, product + load(bias, {k}, {32}), counters + k, ticket);
+    }
+  });
   Kernel updates("updates", [](const Ptr<>& x) {
     Tile value = atomic_add(x, 1);
     atomic_add(x, value);
@@ -64,6 +72,12 @@ TEST_CASE("every instruction form that the compiler emits is calibrated") {
         updates.precompile(device, x);
       if (device.index() > 0 && size_of(dtype) == 2)
         groups.precompile(device, {.warps = 8}, x, x);
+      const auto of = [&](DType type, const Dims& shape) {
+        return Tensor::placeholder(device, type, shape);
+      };
+      if (dtype == DType::f16)
+        ordered.precompile(device, {.warps = 8}, x, of(DType::f32, {64, 64}), of(DType::i32, {64}),
+                           of(DType::i32, {1}), of(DType::f32, {64}));
       // Nothing else differs between the architectures.
       if (device.index() > 0)
         continue;
@@ -93,6 +107,7 @@ TEST_CASE("every instruction form that the compiler emits is calibrated") {
   }
   CHECK(emitted.contains("setmaxnreg.inc.sync.aligned.u32"));
   CHECK(emitted.contains("bar.arrive"));
+  CHECK(emitted.contains("ld.acquire.gpu.global.b32"));
   CAPTURE(missing);
   CHECK(emitted.size() > 100);
   CHECK(missing.empty());

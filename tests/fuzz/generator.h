@@ -121,6 +121,8 @@ private:
   Variable fresh_load(DType dtype, const Shape& shape, i64 fill);
   void stored(int memory, const Variables& index, const Variable& x);
   void output(const Variable& x);
+  /// An `ordered_add` for each trip of the loop around it.
+  void add_in_order(const Variable& x);
   void store_and_reload(const Variable& x);
   int overlapping_memory(int owner);
   void update_through_overlap(const Variable& x);
@@ -140,6 +142,8 @@ private:
   void counted_loop(const std::function<void(const Variable&)>& body);
   void loop();
   void while_loop();
+  /// `x` with a loaded row or column, as a bias is.
+  Variable with_vector(const Variable& x);
   void product_loop();
   void attention_loop();
   void loops_of_products();

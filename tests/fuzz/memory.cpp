@@ -3,6 +3,7 @@
 
 #include "tests/fuzz/generator.h"
 
+#include <algorithm>
 #include <numeric>
 
 namespace serra::fuzz {
@@ -119,6 +120,35 @@ void Generator::stored(int memory, const Variables& index, const Variable& x) {
          for_each_position(x.shape, [&](const Coordinates& at) {
            if (i64* element = window_element(state, memory, index, at))
              *element = state.values[x.id][at];
+         });
+       }});
+}
+
+void Generator::add_in_order(const Variable& x) {
+  const int sums = new_memory(x.dtype, sizes_around(x.shape));
+  const Variables index = any_indices(x.shape);
+  // Each run of the loop has a counter of its own.
+  Variable run = constant(DType::i64, 0);
+  for (const Variable& outer : std::span(counters_).subspan(1, counters_.size() - 2))
+    run = map(
+        {run, outer}, DType::i64, 1e4, [](const Tiles& t) { return t[0] * max_trips + t[1]; },
+        [](const std::vector<i64>& e) { return e[0] * max_trips + e[1]; });
+  const int counts = new_memory(DType::i32, {max_trips * max_trips}, /*is_plain=*/true);
+  const i64 first = between(0, 1);
+  std::ranges::fill(program_.memory[counts].storage, first);
+  const Variable trip = counters_.back();
+  add({[=](Traced& state) {
+         ordered_add(state.views[sums][program_id(0)], traced_index(state, index),
+                     state.values[x.id],
+                     state.views[counts][program_id(0)].data() + state.values[run.id],
+                     state.values[trip.id] + first);
+       },
+       [=](Evaluated& state) {
+         const bool adds =
+             (*state.element(counts, {state.program, state.values[run.id].elements[0]}))++ > 0;
+         for_each_position(x.shape, [&](const Coordinates& at) {
+           if (i64* element = window_element(state, sums, index, at))
+             *element = (adds ? *element : 0) + state.values[x.id][at];
          });
        }});
 }

@@ -161,6 +161,11 @@ private:
         .Case([&](StoreOp store) {
           return forWriting(store.getValue(), indices.accessLength(store));
         })
+        .Case([&](OrderedAddOp add) {
+          Choice own = choices.lookup(add.getValue());
+          return own ? own
+                     : blocked(add.getTileType(), indices.accessLength(add), Strength::Memory);
+        })
         .Case([&](ScatterOp store) {
           unsigned vector = indices.accessLength(store.getBase(), store.getOffsets());
           return forWriting(store.getValue(), vector);

@@ -161,6 +161,12 @@ Value divideInline(Emitter& b, Value dividend, Value divisor) {
   return b.branch(b.likely(isNarrow), narrow, wide)[0];
 }
 
+Value renew(Emitter& b, Value value) {
+  bool isWide = !value.getType().isInteger(32);
+  return emitAsm(b, isWide ? "mov.b64 $0, $1;" : "mov.b32 $0, $1;", isWide ? "=l,l" : "=r,r",
+                 value.getType(), value)[0];
+}
+
 Values emitAsm(Emitter& b, StringRef text, StringRef constraints, TypeRange results,
                ValueRange operands) {
   Type type = results.size() == 1 ? results.front() : Type();
@@ -300,6 +306,23 @@ Value ThreadLowering::sharedMemory(AllocOp op) {
   return b.advance(LLVM::AddressOfOp::create(b, global), b.getI8Type(), b.i32(*op.getOffset()));
 }
 
+void ThreadLowering::unhoisted(function_ref<void()> emit) {
+  Value original = std::exchange(thread, renew(b, thread));
+  emit();
+  thread = original;
+}
+
+/// Registers matter most in a loop of products, and instructions least in the loops around it.
+void ThreadLowering::lowerBlock(Block& block) {
+  auto isInInnerLoop = [&](MmaOp op) {
+    auto loop = op->getParentOfType<LoopLikeOpInterface>();
+    return loop != block.getParentOp() ? WalkResult::interrupt() : WalkResult::advance();
+  };
+  if (isa<LoopLikeOpInterface>(block.getParentOp()) && block.walk(isInInnerLoop).wasInterrupted())
+    return unhoisted([&] { Rebuilder::lowerBlock(block); });
+  Rebuilder::lowerBlock(block);
+}
+
 void ThreadLowering::lowerOp(Operation* op) {
   // Gives each slot of the result the element of the source that `sourceIndex` names.
   auto rearrange = [&](function_ref<unsigned(unsigned)> sourceIndex) {
@@ -328,6 +351,7 @@ void ThreadLowering::lowerOp(Operation* op) {
         unsigned kept = broadcastMask(shapeOf(broadcast.getSource()), shapeOf(broadcast));
         rearrange([&](unsigned index) { return extractBits(index, kept); });
       })
+      .Case([&](arith::SelectOp select) { lowerSelect(select); })
       .Case([&](arith::CmpIOp compare) { lowerComparison(compare); })
       .Case([&](LoadOp load) { lowerLoad(load); })
       .Case([&](StoreOp store) { lowerStore(store); })
@@ -336,7 +360,8 @@ void ThreadLowering::lowerOp(Operation* op) {
       .Case([&](AtomicOp atomic) { lowerAtomic(atomic); })
       .Case([&](AllocOp alloc) { setScalar(alloc, sharedMemory(alloc)); })
       .Case([&](SharedStoreOp store) {
-        unhoisted([&] { storeToShared(store.getValue(), store.getBuffer()); });
+        auto emit = [&] { storeToShared(store.getValue(), store.getBuffer()); };
+        partitions ? unhoisted(emit) : emit();
       })
       .Case([&](ConvertFp8Op convert) { lowerConvertFp8(convert); })
       .Case([&](SliceOp slice) { lowerSlice(slice); })
@@ -392,6 +417,29 @@ void ThreadLowering::lowerElementwise(Operation* op) {
     results.push_back(result);
   }
   define(op->getResult(0), std::move(results));
+}
+
+/// Where a loop updates only some rows of a tile, a warp that has none of them branches around the
+/// update. LLVM sinks its arithmetic into the branch.
+void ThreadLowering::lowerSelect(arith::SelectOp op) {
+  constexpr unsigned kLeastSlotsInRow = 8;
+  auto rows = op.getCondition().getDefiningOp<BroadcastOp>();
+  Operation* update = op.getTrueValue().getDefiningOp();
+  if (!rows || !update || !isElementwise(update) || !update->hasOneUse() ||
+      !llvm::is_contained(update->getOperands(), op.getFalseValue()) ||
+      !op->getParentOfType<LoopLikeOpInterface>() ||
+      layoutFor(op).numSlots() < kLeastSlotsInRow * layoutFor(rows.getSource()).numSlots())
+    return lowerElementwise(op);
+  Value any = b.boolean(false);
+  for (Value row : slotsOf(rows.getSource()))
+    any = b.bitOr(any, row);
+  any = NVVM::VoteSyncOp::create(b, any.getType(), b.i32(-1), any, NVVM::VoteSyncKind::any);
+  auto updated = [&] {
+    lowerElementwise(op);
+    return slotsOf(op);
+  };
+  define(op,
+         b.branch(b.likely(b.isZero(any)), [&] { return slotsOf(op.getFalseValue()); }, updated));
 }
 
 /// With the thread's first position moved to the other side, each of an iota's is a constant, and

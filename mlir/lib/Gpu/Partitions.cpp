@@ -34,13 +34,6 @@ void setRegisters(Emitter& b, StringRef direction, unsigned count) {
           {});
 }
 
-/// The same value, from which LLVM can hoist nothing.
-Value renew(Emitter& b, Value value) {
-  bool isWide = !value.getType().isInteger(32);
-  return emitAsm(b, isWide ? "mov.b64 $0, $1;" : "mov.b32 $0, $1;", isWide ? "=l,l" : "=r,r",
-                 value.getType(), value)[0];
-}
-
 Value widen(Emitter& b, Value number) {
   return arith::ExtUIOp::create(b, b.getI64Type(), number);
 }
@@ -118,12 +111,6 @@ void ThreadLowering::lowerOffer(OfferOp op) {
 
 Value ThreadLowering::claimedId(unsigned axis) const {
   return partitions->programIds[axis];
-}
-
-void ThreadLowering::unhoisted(function_ref<void()> emit) {
-  Value original = std::exchange(thread, partitions ? renew(b, thread) : thread);
-  emit();
-  thread = original;
 }
 
 /// What the arguments and the thread's number lead to is computed anew for each program. LLVM would

@@ -44,14 +44,17 @@ inline SmallVector<Service> servicesOf(PartitionsOp op) {
 }
 
 /// For each thread. A producer needs more if it walks through tiles in a loop of the kernel's own,
-/// and divides to find them.
+/// and divides to find them. With many channels it can do with less, and does so where the
+/// consumers also hold a tile to offer.
 inline unsigned producerRegisters(PartitionsOp op) {
   auto dividesInLoop = [](arith::RemSIOp division) {
     bool isCostly = division->getParentOfType<scf::ForOp>() &&
                     !division.getRhs().getDefiningOp<arith::ConstantOp>();
     return isCostly ? WalkResult::interrupt() : WalkResult::advance();
   };
-  return op.getProducer().walk(dividesInLoop).wasInterrupted() ? 72 : 56;
+  bool isBusy =
+      op.getChannels().size() > kProducerWarps && llvm::none_of(op.getChannels(), isOutbound);
+  return isBusy || op.getProducer().walk(dividesInLoop).wasInterrupted() ? 72 : 56;
 }
 
 /// The consumers share the rest of what the three warpgroups start with.

@@ -255,6 +255,8 @@ private:
       cross(sumsOf(tail));
       forEachOperand(tail, cross);
     }
+    for (ReceiveOp tile : heldTiles)
+      cross(tile);
     for (Operation* op : late)
       forEachOperand(op, cross);
     forEachOperand(loop.getBody()->getTerminator(), cross);

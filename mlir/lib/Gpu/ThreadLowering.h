@@ -27,6 +27,9 @@ Value shuffleAcross(Emitter& b, Value value, unsigned distance);
 /// few values in registers.
 Value divideInline(Emitter& b, Value dividend, Value divisor);
 
+/// The same value, from which LLVM can hoist nothing.
+Value renew(Emitter& b, Value value);
+
 /// Emits volatile PTX. Several results come back as several values.
 Values emitAsm(Emitter& b, StringRef text, StringRef constraints, TypeRange results,
                ValueRange operands);
@@ -49,6 +52,10 @@ private:
   Value applyElementwise(Operation* op, ValueRange operands) override;
   /// A scalar that ptxas cannot see to be the same in all lanes, in a form that it can.
   Value agreed(Value scalar);
+  /// Keeps what `emit` computes from the thread's number from being hoisted out of the loops around
+  /// it, where it would hold registers throughout.
+  void unhoisted(function_ref<void()> emit);
+  void lowerBlock(Block& block) override;
   void lowerOp(Operation* op) override;
   SmallVector<Type> carriedTypes(Value tile) override;
   SmallVector<Values> send(ValueRange sources, ValueRange targets) override;
@@ -64,6 +71,7 @@ private:
   Value gridValue(unsigned axis, bool count);
   Value sharedMemory(AllocOp op);
   void lowerElementwise(Operation* op);
+  void lowerSelect(arith::SelectOp op);
   void lowerComparison(arith::CmpIOp op);
   void lowerConvertFp8(ConvertFp8Op op);
   void lowerPrint(PrintOp op);
@@ -124,9 +132,6 @@ private:
   // Partitions.cpp
   struct Partitions;
   void lowerPartitions(PartitionsOp op);
-  /// Keeps what `emit` computes from the thread's number from being hoisted out of a loop, where
-  /// partitions have no registers to spare.
-  void unhoisted(function_ref<void()> emit);
   void lowerProgram(function_ref<void()> lowerBody);
   /// Calls `emit` to write the code of each producer warp that serves a channel.
   void forEachSender(function_ref<void()> emit);

@@ -5,6 +5,7 @@
 #include "mlir/lib/Gpu/DotLayouts.h"
 #include "mlir/lib/Gpu/SharedMemory.h"
 
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/IR/Matchers.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -96,8 +97,10 @@ Value ThreadLowering::warpgroup() {
   if (warpgroupNumber)
     return warpgroupNumber;
   // A descriptor must be the same in all lanes.
-  Emitter entry(thread.getDefiningOp()->getNextNode());
-  return warpgroupNumber = firstLanes(entry, entry.shiftRight(thread, kLaneBits + kWarpgroupBits));
+  auto original = *function.getOps<NVVM::ThreadIdXOp>().begin();
+  Emitter entry(original->getNextNode());
+  return warpgroupNumber =
+             firstLanes(entry, entry.shiftRight(original, kLaneBits + kWarpgroupBits));
 }
 
 void ThreadLowering::startWarpgroupProduct(MmaOp op) {

@@ -39,7 +39,7 @@ protected:
   /// Lowers the kernel's body into that function, and erases the kernel.
   void finishFunction();
 
-  void lowerBlock(Block& block) { lowerOps(block.without_terminator()); }
+  virtual void lowerBlock(Block& block) { lowerOps(block.without_terminator()); }
   void lowerOps(iterator_range<Block::iterator> ops);
 
   /// The value of an argument of `type` that was passed in the low bits of an integer.

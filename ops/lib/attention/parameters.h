@@ -36,6 +36,8 @@ struct AttentionParameters {
   Field<Const<bool>> windowed, causal, capped, drops;
   /// Whether the scale is positive, and far from both ends of its range.
   Field<Const<bool>> ordinary_scale;
+  /// As `OnlineSoftmax` takes it.
+  Field<Const<bool>> folds_peak;
   /// Whether programs own keys rather than queries, and whether D may exceed BD.
   Field<Const<bool>> by_key, wide;
   /// Whether a program takes all the rows of a segment, BM at a time.

@@ -106,40 +106,40 @@ public:
     const Expr may_fuse = !in_.layout.exchanged && d_queries.present && d_keys.present &&
                           !d_bias.present && tiling_.width <= tiling_.columns;
     const Expr takes_turns = may_fuse && tiling_.takes_turns();
-    const Expr may_be_short = may_fuse && tiling_.may_be_short(true);
-    const Expr is_short = may_be_short && tiling_.is_short(k_.offsets.batch() * v_.size(-2));
-    eager_ = may_be_short;
-    by_key.query_sums = p_.scratch(DType::f32, d_queries.shape.sizes).only_if(!tiling_.is_f32);
-    p_.when(takes_turns, [&] { add_in_turns(by_key, d_queries); });
-
+    Fields fused = by_key;
+    fused.query_sums = p_.scratch(DType::f32, d_queries.shape.sizes).only_if(!tiling_.is_f32);
+    p_.when(takes_turns, [&] { add_in_turns(fused, d_queries); });
     Expr suffices = false;
-    const auto take_whole_segments = [&](const Expr& condition, Tiles tiles) {
-      Fields fused = by_key;
-      fused.query_gradient = d_queries;
-      tiles.whole_segments = true;
-      p_.when_needed(condition, [&] { launch(fused, true, true, tiles); });
-    };
-    p_.when(may_be_short, [&] { take_whole_segments(is_short, Tiling::of_short(true)); });
     p_.when(may_fuse && is_cpu(), [&] {
       suffices =
           p_.call(Host::Kind::work, "whole_segments_suffice", {q_.offsets, k_.offsets, v_.size(1)});
-      take_whole_segments(suffices, tiling_.backward(true));
+      fused.query_gradient = d_queries;
+      Tiles tiles = tiling_.backward(true);
+      tiles.whole_segments = true;
+      p_.when_needed(suffices, [&] { launch(fused, true, true, tiles); });
     });
 
-    by_key.query_sums = {};
-    const auto launch_twice = [&] {
-      // The backward kernel writes only the tiles of it that it visits.
-      p_.when(d_bias.present, [&] {
-        p_.launch("clear_bias_gradient",
-                  {d_bias.size(0), d_bias.size(1), ceil_div(d_bias.size(2), clear_bias_side)},
-                  {d_bias}, {.checks = false});
+    // The backward kernel writes only the tiles of it that it visits.
+    p_.when(d_bias.present, [&] {
+      p_.launch("clear_bias_gradient",
+                {d_bias.size(0), d_bias.size(1), ceil_div(d_bias.size(2), clear_bias_side)},
+                {d_bias}, {.checks = false});
+    });
+    const auto launch_twice = [&](const Expr& condition, const Tiles& first, const Tiles& second) {
+      p_.when_needed(condition, [&] {
+        p_.when(d_queries.present || d_bias.present || (in_.softmax && d_keys.present),
+                [&] { launch(by_query, true, false, first); });
+        p_.when(d_keys.present || d_values.present, [&] { launch(by_key, true, true, second); });
       });
-      p_.when(d_queries.present || d_bias.present || (in_.softmax && d_keys.present),
-              [&] { launch(by_query, true, false, tiling_.backward(false)); });
-      p_.when(d_keys.present || d_values.present,
-              [&] { launch(by_key, true, true, tiling_.backward(true)); });
     };
-    p_.when(!takes_turns, [&] { p_.when_needed(!suffices && !is_short, launch_twice); });
+    const Expr may_be_short = tiling_.may_be_short(true);
+    const Expr is_short = may_be_short && tiling_.is_short(k_.offsets.batch() * v_.size(-2));
+    eager_ = may_be_short;
+    p_.when(may_be_short,
+            [&] { launch_twice(is_short, Tiling::of_short(false), Tiling::of_short(true)); });
+    p_.when(!takes_turns, [&] {
+      launch_twice(!suffices && !is_short, tiling_.backward(false), tiling_.backward(true));
+    });
   }
 
 private:
@@ -203,7 +203,9 @@ private:
     const Expr rows = tiles.is_tuned ? tile(0) : tiles.rows;
     const Expr programs =
         tiles.whole_segments
-            ? own.offsets.size(0) + max(first, by_key ? query_rows_ : 0) / spare_rows_each
+            ? own.offsets.size(0) +
+                  max(first, fields.query_gradient.arrays.empty() ? 0 : query_rows_) /
+                      spare_rows_each
         : own.values.shape.rank.is(4) ? first * ceil_div(own.values.size(1), rows)
                                       : select(first > 0, jagged_grid(own, rows), 0);
     // Rows of no width still have a log-sum-exp.
@@ -215,6 +217,9 @@ private:
             ? p_.scratch(own.offsets.dtype, {0})
             : long_first(p_, own, walked, select(in_.bound < INT64_MAX, in_.bound, in_.longest));
     fields.by_key = by_key;
+    // It pays where instructions set the pace of a trip, and needs weights of 16 bits.
+    if (!is_backward && !tiles.whole_segments)
+      fields.folds_peak = !is_cpu() && plan::has_warpgroups() && !tiling_.is_f32;
     fields.whole_segments = tiles.whole_segments;
     fields.wide = width > columns;
     fields.BM = rows;

@@ -35,11 +35,13 @@ Tiles Tiling::backward(bool by_key) const {
   // On a GPU a program holds twice the operands that it does going forward, and by key twice the
   // sums. With 16 rows for each warp, a product's result is the next one's operand where it lies.
   const Expr is_wide = columns > 64, is_wide_half = !is_cpu() && is_wide && !is_f32;
+  const Expr is_crowded = dtype_ == DType::f16 && real_less(Expr::real(0), in_.dropout);
   const Expr is_long =
       takes_long_steps() && dtype_ == DType::bf16 && !(Expr(by_key) && in_.window > 0);
   return {select(is_cpu(), select(is_wide, 128, 256),
                  select(is_wide_half, 128, select(is_wide, 32, 64))),
-          select(is_cpu(), 64, select(by_key && is_wide_half, 16, 32) * select(is_long, 2, 1)),
+          select(is_cpu(), 64,
+                 select(by_key && (is_wide_half || is_crowded), 16, 32) * select(is_long, 2, 1)),
           select(is_wide_half, 8, 4), select(is_long, 3, 2)};
 }
 
@@ -50,7 +52,7 @@ Expr Tiling::takes_turns() const {
 
 Expr Tiling::may_be_short(bool is_backward) const {
   return in_.knows_longest && !is_cpu() && !is_f32 && width > 8 && width <= 64 &&
-         (is_backward ? is_light() && dtype_ == DType::bf16 : true);
+         (is_backward ? is_light() : true);
 }
 
 Expr Tiling::is_short(const Expr& programs) const {
@@ -62,8 +64,8 @@ Expr Tiling::is_short(const Expr& programs) const {
 
 // The least tiles of the tensor cores waste little of a segment's end. A program that takes a whole
 // segment need not search for it, which would take as long as its products do.
-Tiles Tiling::of_short(bool is_backward) {
-  return {.rows = 32, .step = 16, .warps = is_backward ? 2 : 1, .whole_segments = true};
+Tiles Tiling::of_short(bool by_key) {
+  return {.rows = 32, .step = 16, .warps = by_key ? 2 : 1, .whole_segments = true};
 }
 
 } // namespace serra::ops

@@ -26,7 +26,7 @@ public:
   /// segments are short and many enough for them.
   Expr may_be_short(bool is_backward) const;
   Expr is_short(const Expr& programs) const;
-  static Tiles of_short(bool is_backward);
+  static Tiles of_short(bool by_key);
 
   /// A tile's columns decide which launches a pass makes, so they are not tuned.
   Expr width, columns, is_f32;

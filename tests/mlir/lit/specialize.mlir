@@ -94,3 +94,43 @@ func.func @moving(%x: !tile.ptr<f16> {tile.divisibility = 16 : i32}, %y: !tile.p
   tile.store %y[%i, %i] shape [%n, %d] strides [%d, %one], %sum : !sums
   return
 }
+
+// A vector travels with the tile before it, and the producer makes the addition.
+// CHECK-LABEL: @ordered
+// CHECK: producer
+// CHECK: tile.ticket
+// CHECK: scf.for
+// CHECK: tile.send [
+// CHECK-NEXT: tile.send_along
+// CHECK: tile.drain
+// CHECK: consumers
+// CHECK: tile.receive
+// CHECK: tile.shared_load %{{.*}}[%{{.*}}]
+// CHECK: tile.release
+// CHECK: tile.offer
+// CHECK-NOT: tile.ordered_add
+func.func @ordered(%x: !tile.ptr<f16> {tile.divisibility = 16 : i32},
+                   %y: !tile.ptr<f32> {tile.divisibility = 16 : i32}, %bias: !tile.ptr<f32>,
+                   %tickets: !tile.ptr<i32>, %counters: !tile.ptr<i32>, %n: i64)
+    attributes {tile.warps = 8 : i32} {
+  %ticket = tile.ticket %tickets
+  %i = arith.constant 0 : i64
+  %one = arith.constant 1 : i64
+  %d = arith.constant 64 : i64
+  %f = arith.constant 0.0 : f16
+  %g = arith.constant 0.0 : f32
+  %zero = arith.constant dense<0.0> : !sums
+  %q = tile.load %x[%i, %i] shape [%n, %d] strides [%d, %one] fill %f : !rows
+  scf.for %j = %i to %n step %d : i64 {
+    %k = tile.load %x[%j, %i] shape [%n, %d] strides [%d, %one] fill %f : !square
+    %s = tile.dot %q, %k, %zero : !rows, !square -> !sums
+    %b = tile.load %bias[%j] shape [%n] strides [%one] fill %g : tensor<64xf32>
+    %row = tile.reshape %b : tensor<64xf32> -> tensor<1x64xf32>
+    %all = tile.broadcast %row : tensor<1x64xf32> -> !sums
+    %sum = arith.addf %s, %all : !sums
+    %counter = tile.advance %counters, %j : !tile.ptr<i32>
+    tile.ordered_add %y[%j, %i] shape [%n, %d] strides [%d, %one], %sum
+        as %ticket of %counter : !sums
+  }
+  return
+}

@@ -1,8 +1,10 @@
 // jagged_attention in both directions. Most cases share the kernels of `causal`.
 
+#include "jit/lib/recorded_launch.h"
 #include "tests/ops/attention/model.h"
 #include "tests/support/devices.h"
 
+#include <algorithm>
 #include <cmath>
 #include <regex>
 
@@ -65,6 +67,49 @@ GPU_TEST_CASE("at width 128, which has tiles of its own, both passes match float
        {AttentionOptions{}, {.causal = true, .scale = -0.1}, {.window = 70}})
     check_against_model(stream,
                         trial_of(stream, {DType::bf16, queries, keys, 2, 1, 128, options, 9}));
+}
+
+GPU_TEST_CASE("programs that share dQ add to it in one order, and no bad offset stalls them",
+              "[attention]") {
+  const AttentionOptions options = {.causal = true, .max_length = 400};
+  const Trial trial = trial_of(stream, {DType::bf16, {410, 70}, {450, 260}, 1, 1, 80, options, 3});
+  check_against_model(stream, trial);
+  const AttentionProblem problem = trial.problem(trial.operands);
+  const AttentionResult result = problem.forward(stream);
+  const Tensor upstream = random_tensor(stream, DType::bf16, result.out.shape(), 4);
+  const auto d_queries = [&] { return download(problem.backward(stream, result, upstream).q); };
+  CHECK((d_queries() == d_queries()));
+
+  // The search gives the second segment its later blocks of keys, but not its first.
+  const auto& [q, k, v, bias] = trial.operands;
+  const JaggedTensor queries{q, upload(stream, DType::i64, {0, 100, 200, 300, 400})};
+  const JaggedTensor keys{k, upload(stream, DType::i64, {0, 0, 400, 100, 700})};
+  const auto refused = [&] {
+    jagged_attention_problem(queries, keys, v, options).backward(stream, result, upstream);
+    stream.synchronize();
+  };
+  CHECK_THROWS_WITH(refused(), says("k_offsets"));
+}
+
+GPU_TEST_CASE("many short segments, which have tiles of their own, match float64", "[attention]") {
+  // They end at each edge of a tile and of a half, and rows past the last need several programs.
+  Lengths queries{128, 0, 1, 16, 17, 32, 33, 48, 49, 140, 7}, keys = queries;
+  std::ranges::rotate(keys, keys.begin() + 3);
+  queries.resize(256, 1);
+  keys.resize(256, 2);
+  for (const auto& [dtype, options] : {std::pair(DType::bf16, AttentionOptions{.longest = 128}),
+                                       {DType::f16, {.causal = true, .max_length = 100}}}) {
+    const Trial trial = trial_of(stream, {dtype, queries, keys, 2, 2, 16, options, 2100});
+    const auto launches =
+        jit::record_launches(stream, [&] { trial.problem(trial.operands).forward(stream); });
+    CHECK(launches.back().options.warps == 1);
+    check_against_model(stream, trial);
+
+    // The first call compiled the kernels for other lengths too.
+    const auto before = jit_statistics().traced;
+    check_against_model(stream, trial_of(stream, {dtype, {5, 70}, {9, 3}, 2, 2, 16, options}));
+    CHECK(jit_statistics().traced == before);
+  }
 }
 
 DEVICE_TEST_CASE("attention wider than a tile has gradients", "[attention]") {
@@ -215,6 +260,26 @@ SIM_TEST_CASE("bf16 attention's backward pass uses tensor cores and spills nothi
     const std::size_t first = kernel.ptx.find("mma");
     const std::size_t last = kernel.ptx.find("bra", kernel.ptx.rfind("mma"));
     CHECK(kernel.ptx.substr(first, last - first).find("st.shared") == std::string::npos);
+  }
+}
+
+TEST_CASE("on sm_90a the backward pass at width 128 has five products, and spills nothing",
+          "[attention][sim][sm_90a]") {
+  const Stream stream = Stream::create(Device::sim("sm_90a"));
+  // No other case has these variants, so they are the last in the list.
+  const Tensor x = Tensor::placeholder(stream.device(), DType::bf16, {1000, 8, 128});
+  const JaggedTensor rows = {x, Tensor::placeholder(stream.device(), DType::i32, {9})};
+  for (const bool causal : {false, true}) {
+    const AttentionProblem problem = jagged_attention_problem(rows, rows, x, {.causal = causal});
+    precompile([&] { problem.backward(stream, problem.infer(), x); });
+    const std::vector<CompiledKernel> kernels = compiled_kernels();
+    const CompiledKernel& kernel = *std::ranges::find(
+        kernels.rbegin(), kernels.rend(), "jagged_attention_backward", &CompiledKernel::name);
+    const std::regex group("wgmma.commit_group");
+    CHECK(std::distance(std::sregex_iterator(kernel.ptx.begin(), kernel.ptx.end(), group), {}) ==
+          5);
+    CHECK_THAT(kernel.ptx, says("cp.reduce.async.bulk") && says("cp.async.mbarrier.arrive"));
+    CHECK(kernel.spill_bytes == 0);
   }
 }
 

@@ -216,11 +216,10 @@ Tile finish_segment(const AttentionInputs& in, const Walk& walk, const Tile& shr
 } // namespace
 
 void attention_backward(const AttentionInputs& in) {
-  Walk walk(in);
-  if (in.whole_segments)
-    within_range(in, [&](const Tile& shrink) { return finish_segment(in, walk, shrink); });
-  else
-    finish_strip(in, walk);
+  if (!in.query_gradient)
+    return for_each_block(in, finish_strip);
+  const Walk walk(in);
+  within_range(in, [&](const Tile& shrink) { return finish_segment(in, walk, shrink); });
 }
 
 } // namespace serra::ops

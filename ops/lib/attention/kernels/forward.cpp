@@ -21,7 +21,8 @@ void attend(const AttentionInputs& in, const Walk& walk) {
   // Where the logits only scale the products, the softmax does that along with its change of base.
   const bool defers = in.ordinary_scale && in.rule.softmax && !in.rule.logit && !in.capped &&
                       in.convention != Convention::fbgemm;
-  OnlineSoftmax softmax(BM, in.v.dtype(), walk.keys.rows(), defers ? Tile(in.scale) : Tile());
+  OnlineSoftmax softmax(BM, in.v.dtype(), walk.keys.rows(), defers ? Tile(in.scale) : Tile(),
+                        in.folds_peak);
   Tile result = zeros<f32>({BM, BD});
   for (Tile key : walk.steps()) {
     ScoreSite at = walk.site(key, walk.head);
@@ -50,21 +51,7 @@ void attend(const AttentionInputs& in, const Walk& walk) {
 } // namespace
 
 void attention_forward(const AttentionInputs& in) {
-  const Walk walk(in);
-  if (!in.whole_segments)
-    return attend(in, walk);
-  // A segment ends in a tile of half the height if that suffices, and the tensor cores take it.
-  AttentionInputs low = in;
-  low.BM = {in.BM / 2};
-  const int least = in.BM > 16 ? in.BM / 2 : 0;
-  const Tile end = walk.end_of(walk.queries);
-  Tile row = walk.row;
-  for (Tile first : range(walk.row, end - least, in.BM)) {
-    attend(in, walk.at(first, in));
-    row = first + in.BM;
-  }
-  if (least > 0)
-    if_(row < end, [&] { attend(low, walk.at(row, low)); });
+  for_each_block(in, attend);
 }
 
 } // namespace serra::ops

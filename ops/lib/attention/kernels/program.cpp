@@ -258,6 +258,24 @@ void Walk::once(const std::function<void()>& stores) const {
     stores();
 }
 
+void for_each_block(const AttentionInputs& in, void (*work)(const AttentionInputs&, const Walk&)) {
+  const Walk walk(in);
+  if (!in.whole_segments)
+    return work(in, walk);
+  // A segment ends in a tile of half the height if that suffices, and the tensor cores take it.
+  AttentionInputs low = in;
+  low.BM = {in.BM / 2};
+  const int least = in.BM > 16 && !in.out_gradient ? in.BM / 2 : 0;
+  const Tile end = walk.end_of(in.by_key ? walk.keys : walk.queries);
+  Tile row = walk.row;
+  for (Tile first : range(walk.row, end - least, in.BM)) {
+    work(in, walk.at(first, in));
+    row = first + in.BM;
+  }
+  if (least > 0)
+    if_(row < end, [&] { work(low, walk.at(row, low)); });
+}
+
 Tile delta_of(const AttentionInputs& in, const Walk& walk, const Tile& head, const Tile& row,
               int count) {
   View g = walk.queries.live(*in.out_gradient, head);

@@ -140,6 +140,9 @@ Tile logits_of(const AttentionRule& rule, const Tile& scores, const ScoreSite& a
 /// `tile`, with 0 where a weight is dropped.
 Tile kept(const Tile& keeps, const Tile& tile);
 
+/// Calls `work` for the program's rows, or for each block of them if it takes whole segments.
+void for_each_block(const AttentionInputs& in, void (*work)(const AttentionInputs&, const Walk&));
+
 /// The sum over each of `count` queries' weights, times their gradients, from `row` on.
 Tile delta_of(const AttentionInputs& in, const Walk& walk, const Tile& head, const Tile& row,
               int count);

@@ -20,17 +20,26 @@ Tile bit_width(const Tile& number) {
 //
 // Divided by a power of two no less than their number, the weights add up to at most 1, so the sums
 // overflow only if the result does. Sums of f16 cannot, and its weights have no bits to spare.
-OnlineSoftmax::OnlineSoftmax(int rows, DType dtype, const Tile& keys, const Tile& scale)
+OnlineSoftmax::OnlineSoftmax(int rows, DType dtype, const Tile& keys, const Tile& scale,
+                             bool folds_peak)
     : peak(full({rows, 1}, lowest<f32>)), total(zeros<f32>({rows, 1})),
-      shift_(dtype == DType::f16 ? Tile() : cast<f32>(bit_width(keys - 1))), scale_(scale) {}
+      shift_(dtype == DType::f16 ? Tile() : cast<f32>(bit_width(keys - 1))), scale_(scale),
+      folds_peak_(folds_peak) {}
 
 Tile OnlineSoftmax::weigh(const Tile& logits, Tile& sums) {
-  // The peak is subtracted first, and exactly. Fused with the scale it would leave an error that
-  // grows with it, until the weights overflow.
   const Tile next = maximum(peak, max(logits, 1, keep_dims));
   const Tile factor = (scale_.defined() ? scale_ : scalar<f32>(1)) * std::numbers::log2e;
-  const Tile fade = exp2((peak - next) * factor), powers = (logits - next) * factor;
-  Tile weights = exp2(shift_.defined() ? powers - shift_ : powers);
+  const Tile fade = exp2((peak - next) * factor);
+  // Scaling the peak leaves an error that grows with it, until the weights overflow. So a large one
+  // is subtracted first, and exactly.
+  Tile centred = logits - next, offset = shift_;
+  if (folds_peak_) {
+    const Tile is_large = abs(next * factor) > 128;
+    centred = select(is_large, centred, logits);
+    offset = select(is_large, 0, next * factor);
+    offset = shift_.defined() ? offset + shift_ : offset;
+  }
+  Tile weights = exp2(offset.defined() ? centred * factor - offset : centred * factor);
   peak = next;
   total = total * fade + sum(weights, 1, keep_dims);
   sums *= fade;

@@ -10,7 +10,9 @@ class OnlineSoftmax {
 public:
   /// For `rows` queries, and up to `keys` values of this dtype. With a `scale`, which must be
   /// positive, it is given scores that have yet to be multiplied by that.
-  OnlineSoftmax(int rows, DType dtype, const Tile& keys, const Tile& scale = {});
+  /// With `folds_peak` a weight takes one multiply-add and an exponential, and may be off by 2e-5.
+  OnlineSoftmax(int rows, DType dtype, const Tile& keys, const Tile& scale = {},
+                bool folds_peak = false);
 
   /// Gives the weights of a tile of logits, and rescales `sums` to match them.
   Tile weigh(const Tile& logits, Tile& sums);
@@ -26,6 +28,7 @@ private:
   /// The weights are divided by two to this power, if it is defined.
   Tile shift_;
   Tile scale_;
+  bool folds_peak_;
 };
 
 } // namespace serra::ops
