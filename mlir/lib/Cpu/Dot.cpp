@@ -14,6 +14,8 @@ namespace {
 constexpr int64_t kPanelBytes = 16384;
 /// The height of the blocks that finish what the tall ones leave.
 constexpr int64_t kLowBlock = 2;
+/// The depth between two prefetches within a block.
+constexpr int64_t kTurnDepth = 16;
 
 /// `sums` plus the products of the factors in each 32-bit lane.
 Value multiplyLanes(Emitter& b, const ProductInstruction& instruction, Value lhs, Value rhs,
@@ -154,13 +156,24 @@ void VectorLowering::multiplyPanel(Product& product, const Panel& panel, Value n
   Value isJoined = joinsLowBlocks ? b.less(b.i64(kLowBlock), left) : b.boolean(false);
 
   Value blocks = b.createOrFold<arith::DivUIOp>(b.add(end, height - 1), b.i64(height));
-  Prefetcher betweenBlocks = sharePrefetches(product.upcoming, b.mul(blocks, panels));
+  int64_t turns = panel.most / kTurnDepth;
+  Prefetcher drip = turns > 0 && rows % height == 0
+                        ? dripPrefetches(product.upcoming, panels * rows / height * turns)
+                        : nullptr;
+  Prefetcher betweenBlocks =
+      drip ? [](Value) {} : sharePrefetches(product.upcoming, b.mul(blocks, panels));
   Prefetcher duringSteps =
       prefetchNextPanel(product, panel, b.add(blocks, b.resize(isJoined, b.getI64Type())));
   auto multiplyRows = [&](Value block, Value top, int64_t count) {
     prefetchAfterProduct(product, panel, top, count);
-    multiplyBlock(product, panel, top, count,
-                  [&](Value k) { duringSteps(b.add(b.mul(block, panel.depth), k)); });
+    auto beforeTurn = [&](Value k) {
+      Value earlier = b.mul(b.add(b.mul(number, rows / height), block), turns);
+      drip(b.add(earlier, b.shiftRight(k, llvm::Log2_64(kTurnDepth))));
+    };
+    multiplyBlock(
+        product, panel, top, count,
+        [&](Value k) { duringSteps(b.add(b.mul(block, panel.depth), k)); },
+        drip ? function_ref<void(Value)>(beforeTurn) : nullptr);
   };
   b.loop(b.i64(0), end, height, {b.i64(0)}, [&](Value top, ValueRange block) {
     betweenBlocks(b.add(b.mul(number, blocks), block.front()));
@@ -175,7 +188,8 @@ void VectorLowering::multiplyPanel(Product& product, const Panel& panel, Value n
 }
 
 void VectorLowering::multiplyBlock(Product& product, const Panel& panel, Value top, int64_t height,
-                                   function_ref<void(Value)> duringSteps) {
+                                   function_ref<void(Value)> duringSteps,
+                                   function_ref<void(Value)> beforeTurn) {
   DotOp op = product.op;
   Type element = op.getType().getElementType();
   SmallVector<Position> block;
@@ -226,18 +240,25 @@ void VectorLowering::multiplyBlock(Product& product, const Panel& panel, Value t
     }
     return after;
   };
-  Value done = b.i64(0);
   int64_t stepDepth = product.stepDepth();
-  // The tall blocks of a wide panel take nearly all the time, so their loop is worth unrolling.
-  if (panel.vectors > 1 && height > kLowBlock) {
-    done = b.bitAnd(panel.depth, -2 * stepDepth);
-    sums = b.loop(b.i64(0), done, 2 * stepDepth, sums, [&](Value k, ValueRange before) {
-      duringSteps(k);
-      return step(b.add(k, stepDepth), step(k, before, false), false);
-    });
-  }
-  sums = b.loop(done, panel.depth, stepDepth, sums,
-                [&](Value k, ValueRange before) { return step(k, before, true); });
+  auto steps = [&](Value done, Value end, Values partial) {
+    // The tall blocks of a wide panel take nearly all the time, so their loop is worth unrolling.
+    if (panel.vectors > 1 && height > kLowBlock) {
+      Value first = std::exchange(done, b.bitAnd(end, -2 * stepDepth));
+      partial = b.loop(first, done, 2 * stepDepth, partial, [&](Value k, ValueRange before) {
+        duringSteps(k);
+        return step(b.add(k, stepDepth), step(k, before, false), false);
+      });
+    }
+    return b.loop(done, end, stepDepth, partial,
+                  [&](Value k, ValueRange before) { return step(k, before, true); });
+  };
+  auto turn = [&](Value k, ValueRange before) {
+    beforeTurn(k);
+    return steps(k, b.min(b.add(k, kTurnDepth), panel.depth), before);
+  };
+  sums = beforeTurn ? b.loop(b.i64(0), panel.depth, kTurnDepth, sums, turn)
+                    : steps(b.i64(0), panel.depth, sums);
   for (auto [i, position] : llvm::enumerate(block))
     write(panel.excess.empty() ? sums[i] : b.sub(sums[i], panel.excess[i % panel.vectors]),
           product.result, op.getType(), position);

@@ -27,6 +27,10 @@ void exchange(DotOp dot, int64_t lanes) {
     return;
   Emitter b(dot);
   // Outside any loop that does not change it.
+  if (auto widened = dot.getLhs().getDefiningOp<arith::ExtFOp>()) {
+    b.setInsertionPointAfterValue(widened.getIn());
+    widened->moveBefore(b.getBlock(), b.getInsertionPoint());
+  }
   b.setInsertionPointAfterValue(dot.getLhs());
   Value small = TransposeOp::create(b, dot.getLhs(), kAcross);
   b.setInsertionPoint(dot);

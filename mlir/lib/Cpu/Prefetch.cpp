@@ -4,8 +4,9 @@
 //
 // A loop that feeds a dot reads its tiles in bursts, for which that is too late. There each dot
 // asks for the next trip's tiles, a few rows between its blocks, so memory works while it
-// multiplies. An operand that is packed is read from start to end, so there the dot asks for the
-// memory that follows, a few lines at each step.
+// multiplies. A dot of few rows has too few blocks, so it asks every few steps. An operand that is
+// packed is read from start to end, so there the dot asks for the memory that follows, a few lines
+// at each step.
 //
 // No processor foresees rows that a list names. A loop that walks such a list looks ahead in it.
 
@@ -158,6 +159,48 @@ SmallVector<LoadOp> VectorLowering::loadsToPrefetch(DotOp dot) {
   return loads;
 }
 
+Value VectorLowering::nextCorner(LoadOp load) {
+  auto loop = cast<scf::ForOp>(load->getParentOp());
+  Value corner = scalar(load.getBase());
+  for (auto [index, stride] : llvm::zip(load.getIndex(), load.getStrides())) {
+    Value next = scalar(index);
+    if (index == loop.getInductionVar())
+      next = b.add(next, scalar(loop.getStep()));
+    corner =
+        b.advance(corner, lowerType(load.getType().getElementType()), b.mul(next, scalar(stride)));
+  }
+  return corner;
+}
+
+VectorLowering::Prefetcher VectorLowering::dripPrefetches(ArrayRef<LoadOp> loads, int64_t turns) {
+  constexpr int64_t kMostLinesInTurn = 16;
+  auto linesAcross = [](LoadOp load) -> int64_t {
+    return llvm::divideCeil(shapeOf(load)[1] * elementBytes(load.getType()), kCacheLine);
+  };
+  auto suits = [&](LoadOp load) {
+    int64_t lines = linesAcross(load) * shapeOf(load)[0];
+    return turns <= lines && lines <= kMostLinesInTurn * turns;
+  };
+  if (loads.empty() || !llvm::all_of(loads, suits))
+    return nullptr;
+  Values corners = llvm::map_to_vector<4>(loads, [&](LoadOp load) { return nextCorner(load); });
+  return [=, this, loads = SmallVector<LoadOp>(loads)](Value turn) {
+    for (auto [each, corner] : llvm::zip(loads, corners)) {
+      LoadOp load = each;
+      int64_t across = linesAcross(load), lines = across * shapeOf(load)[0];
+      Value first = b.mul(turn, lines / turns);
+      Value rowBytes = b.mul(scalar(load.getStrides()[0]), elementBytes(load.getType()));
+      for (int64_t more = 0; more < lines / turns; ++more) {
+        Value line = b.add(first, more);
+        prefetch(b,
+                 offsetBy(corner, b.getI8Type(),
+                          {b.shiftRight(line, llvm::Log2_64(across)), b.bitAnd(line, across - 1)},
+                          {rowBytes, b.i64(kCacheLine)}));
+      }
+    }
+  };
+}
+
 VectorLowering::Prefetcher VectorLowering::sharePrefetches(ArrayRef<LoadOp> loads, Value turns) {
   struct Share {
     Value corner, stride, rows;
@@ -165,16 +208,8 @@ VectorLowering::Prefetcher VectorLowering::sharePrefetches(ArrayRef<LoadOp> load
   };
   SmallVector<Share> shares;
   for (LoadOp load : loads) {
-    auto loop = cast<scf::ForOp>(load->getParentOp());
     Share& share = shares.emplace_back(
-        Share{scalar(load.getBase()), scalar(load.getStrides()[0]), Value(), load.getType()});
-    for (auto [index, stride] : llvm::zip(load.getIndex(), load.getStrides())) {
-      Value next = scalar(index);
-      if (index == loop.getInductionVar())
-        next = b.add(next, scalar(loop.getStep()));
-      share.corner = b.advance(share.corner, lowerType(share.type.getElementType()),
-                               b.mul(next, scalar(stride)));
-    }
+        Share{nextCorner(load), scalar(load.getStrides()[0]), Value(), load.getType()});
     Value divisor = b.resize(b.max(turns, b.i64(1)), b.getI32Type());
     Value rows = arith::DivUIOp::create(b, b.add(divisor, share.type.getDimSize(0) - 1), divisor);
     share.rows = b.resize(rows, b.getI64Type());

@@ -207,7 +207,8 @@ private:
   void findExcess(const Product& product, Panel& panel);
   void multiplyPanel(Product& product, const Panel& panel, Value number, int64_t panels);
   void multiplyBlock(Product& product, const Panel& panel, Value top, int64_t height,
-                     function_ref<void(Value)> duringSteps = nullptr);
+                     function_ref<void(Value)> duringSteps = nullptr,
+                     function_ref<void(Value)> beforeTurn = nullptr);
 
   // DotOperands.cpp: its operands, in the form that its instruction takes.
   void placeLhs(Product& product);
@@ -235,7 +236,11 @@ private:
   void prefetchAhead(WindowOpInterface op, Value address, unsigned width, bool wholeTile);
   /// Does nothing unless `op` loads one row, whose number its loop has read from a list.
   void prefetchListedRow(LoadOp op);
+  /// Where the tile of a load's next trip starts.
+  Value nextCorner(LoadOp load);
   Prefetcher sharePrefetches(ArrayRef<LoadOp> loads, Value turns);
+  /// The same for so many turns that each takes a few lines. Null if they would not.
+  Prefetcher dripPrefetches(ArrayRef<LoadOp> loads, int64_t turns);
   /// Asks for a block of each window that is likely to meet the result, as in an epilogue.
   void prefetchAfterProduct(const Product& product, const Panel& panel, Value top, int64_t height);
   /// A turn is two steps. Its number is the depth that the panel's `blocks` have covered so far.

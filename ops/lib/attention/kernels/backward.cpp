@@ -89,9 +89,9 @@ void accumulate(const AttentionInputs& in, const Walk& walk, const Tile& head, c
   const int BN = in.BN, BD = in.BD;
   const AttentionRule& rule = in.rule;
   View other = in.by_key ? walk.queries.live(in.q.values(), head)
-                         : walk.keys.live(in.k.values(), head / walk.group);
+                         : walk.keys.live(in.k.values(), walk.shared_head(head));
   View other_values = in.by_key ? walk.queries.live(*in.out_gradient, head)
-                                : walk.keys.live(in.v, head / walk.group);
+                                : walk.keys.live(in.v, walk.shared_head(head));
   for (Tile step : walk.steps()) {
     // From the last tile back, a program never comes to one long before those with earlier keys do.
     if (in.counters)

@@ -15,8 +15,8 @@ namespace {
 void attend(const AttentionInputs& in, const Walk& walk) {
   const int BM = in.BM, BN = in.BN, BD = in.BD;
   RowBlock query(in, walk.queries.live(in.q.values(), walk.head), walk.row);
-  const Side::Pieces k = walk.keys.pieces(in.k.values(), walk.head / walk.group);
-  const Side::Pieces v = walk.keys.pieces(in.v, walk.head / walk.group);
+  const Side::Pieces k = walk.keys.pieces(in.k.values(), walk.shared_head(walk.head));
+  const Side::Pieces v = walk.keys.pieces(in.v, walk.shared_head(walk.head));
 
   // Where the logits only scale the products, the softmax does that along with its change of base.
   const bool defers = in.ordinary_scale && in.rule.softmax && !in.rule.logit && !in.capped &&

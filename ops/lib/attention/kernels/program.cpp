@@ -72,7 +72,7 @@ Tile RowBlock::times(const View& other, const Tile& first) const {
 
 Walk::Walk(const AttentionInputs& in)
     : column(in.wide ? program_id(1) * in.BD : scalar<i64>(0)), head(program_id(2)),
-      group(in.q.values().size(-2) / in.k.values().size(-2)), in_(&in) {
+      group(quotient(in.q.values().size(-2), in.k.values().size(-2))), in_(&in) {
   Side& own = in.by_key ? keys : queries;
   const JaggedView& owned = in.by_key ? in.k : in.q;
   const JaggedView& walked = in.by_key ? in.q : in.k;

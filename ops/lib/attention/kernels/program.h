@@ -23,6 +23,11 @@ struct AttentionInputs : AttentionParameters<Traced> {
   Tile full_divisor() const { return drops ? divisor * (1 - dropout) : Tile(divisor); }
 };
 
+/// For numbers of heads, which fit a grid. Dividing in 64 bits takes a GPU three times the code.
+inline Tile quotient(const Tile& a, const Tile& b) {
+  return cast<i64>(cast<i32>(a) / cast<i32>(b));
+}
+
 /// The queries or the keys of one segment, in any array that is laid out like them.
 class Side {
 public:
@@ -83,6 +88,8 @@ public:
 
   /// A program that takes whole segments has the rows of either side from `row` to this.
   Tile end_of(const Side& side) const { return minimum(side.whole_rows(), limit_); }
+  /// The key head of a query head.
+  Tile shared_head(const Tile& query_head) const { return quotient(query_head, group); }
   /// The first row of each tile of the other side that is not wholly hidden.
   Range steps() const;
   /// The tile that is as far from the last one as `step` is from the first.
