@@ -207,7 +207,8 @@ class Plan:
     def estimates(self) -> list[Job]:
         """The model's times, beside the GPU's where there is one."""
         command = [SERRA, "bench", "estimate"]
-        command += ["--measure"] if self.on_gpu else ["--op", "matmul,decode"]
+        measured = ["--measure", "--workload", "long,short"]
+        command += measured if self.on_gpu else ["--op", "matmul,decode"]
         return [
             Job("estimates" + path, command, shown=True, environment=variables)
             for path, variables in PATHS.items()

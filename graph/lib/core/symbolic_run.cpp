@@ -170,6 +170,7 @@ Size SymbolicRun::leaf(const plan::Node& node) {
   case Op::threads:
     return unknown({1, most_threads});
   case Op::capturing:
+  case Op::specializes:
     return unknown(truth);
   default:
     break;

@@ -95,6 +95,7 @@ Expr to_real(const Expr& integer) { return Expr::of(Op::to_real, {integer}); }
 Expr real_less(const Expr& a, const Expr& b) { return Expr::of(Op::real_less, {a, b}); }
 Expr is_cpu() { return Expr(Node{Op::is_cpu}); }
 Expr has_warpgroups() { return Expr(Node{Op::has_warpgroups}); }
+Expr specializes() { return Expr(Node{Op::specializes}); }
 Expr threads() { return Expr(Node{Op::threads}); }
 Expr tile(int axis) { return Expr(Node{Op::tile, {axis}}); }
 // clang-format on

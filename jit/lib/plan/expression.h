@@ -72,6 +72,7 @@ Expr real_less(const Expr& a, const Expr& b);
 
 Expr is_cpu();
 Expr has_warpgroups();
+Expr specializes();
 Expr threads();
 Expr tile(int axis);
 

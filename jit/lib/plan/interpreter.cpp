@@ -4,7 +4,7 @@
 #include "jit/lib/export/selection.h"
 #include "jit/lib/library_kernel.h"
 #include "jit/lib/plan/binder.h"
-#include "jit/lib/settings.h"
+#include "jit/lib/specialization.h"
 #include "runtime/lib/layout.h"
 #include "runtime/lib/offsets.h"
 #include "runtime/lib/per_device.h"
@@ -104,6 +104,7 @@ public:
     case Op::is_cpu: return device_.is_cpu();
     case Op::has_warpgroups: return gpu_like(device_.compute_capability()).has_warpgroups;
     case Op::threads: return cpu_threads();
+    case Op::specializes: return jit::runs_specialized(device_, jit::settings());
     default: return call_.stream.is_capturing();
     }
     // clang-format on

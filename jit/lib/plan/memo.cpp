@@ -5,7 +5,8 @@ namespace serra::plan {
 Memo::Memo(const Plan& plan) : cells_(plan.nodes.size()) {
   std::vector<bool> is_tuned, is_fleeting;
   for (int at = 0; const Node& node : plan.nodes) {
-    bool tunes = node.op == Op::tile, fleets = node.op == Op::answer || node.op == Op::capturing;
+    bool tunes = node.op == Op::tile,
+         fleets = node.op == Op::answer || node.op == Op::capturing || node.op == Op::specializes;
     std::uint64_t sources = 0;
     if (node.op != Op::constant && node.op < Op::select && !tunes && !fleets) {
       sources = std::uint64_t{1} << leaves_.size() % 64;

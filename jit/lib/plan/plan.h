@@ -37,6 +37,7 @@ enum class Op : std::uint8_t {
   has_warpgroups,
   threads,
   capturing,
+  specializes, ///< Whether a GPU's settings and driver let a kernel have a producer.
   // Of other nodes.
   select, ///< Evaluates only the side that it takes.
   add,

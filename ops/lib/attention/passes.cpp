@@ -105,18 +105,20 @@ public:
     // Five products for each tile do the work of seven, if one launch finds all three gradients.
     const Expr may_fuse = !in_.layout.exchanged && d_queries.present && d_keys.present &&
                           !d_bias.present && tiling_.width <= tiling_.columns;
-    const Expr takes_turns = may_fuse && tiling_.takes_turns();
+    const Expr may_take_turns = may_fuse && tiling_.may_take_turns();
+    // Without a producer to make them, the additions cost more than two products do.
+    const Expr takes_turns = may_take_turns && plan::specializes();
     Fields fused = by_key;
     fused.query_sums = p_.scratch(DType::f32, d_queries.shape.sizes).only_if(!tiling_.is_f32);
-    p_.when(takes_turns, [&] { add_in_turns(fused, d_queries); });
     Expr suffices = false;
     p_.when(may_fuse && is_cpu(), [&] {
       suffices =
           p_.call(Host::Kind::work, "whole_segments_suffice", {q_.offsets, k_.offsets, v_.size(1)});
-      fused.query_gradient = d_queries;
+      Fields whole = fused;
+      whole.query_gradient = d_queries;
       Tiles tiles = tiling_.backward(true);
       tiles.whole_segments = true;
-      p_.when_needed(suffices, [&] { launch(fused, true, true, tiles); });
+      p_.when_needed(suffices, [&] { launch(whole, true, true, tiles); });
     });
 
     // The backward kernel writes only the tiles of it that it visits.
@@ -137,9 +139,10 @@ public:
     eager_ = may_be_short;
     p_.when(may_be_short,
             [&] { launch_twice(is_short, Tiling::of_short(false), Tiling::of_short(true)); });
-    p_.when(!takes_turns, [&] {
-      launch_twice(!suffices && !is_short, tiling_.backward(false), tiling_.backward(true));
-    });
+    launch_twice(!suffices && !is_short && !takes_turns, tiling_.backward(false),
+                 tiling_.backward(true));
+    p_.when(may_take_turns,
+            [&] { p_.when_needed(takes_turns, [&] { add_in_turns(fused, d_queries); }); });
   }
 
 private:

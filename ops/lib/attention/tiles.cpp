@@ -45,7 +45,7 @@ Tiles Tiling::backward(bool by_key) const {
           select(is_wide_half, 8, 4), select(is_long, 3, 2)};
 }
 
-Expr Tiling::takes_turns() const {
+Expr Tiling::may_take_turns() const {
   // A program that found its sums again in f16 would add them twice.
   return takes_long_steps() && dtype_ == DType::bf16;
 }

@@ -19,7 +19,7 @@ public:
 
   /// Whether programs by key can take turns to add to dQ, and in what tiles. The scratch follows
   /// those, so they are not tuned.
-  Expr takes_turns() const;
+  Expr may_take_turns() const;
   static Tiles in_turns() { return {.rows = 128, .step = 64, .warps = 8, .is_tuned = false}; }
 
   /// Whether a GPU has tiles for short segments, which depends on no length, and whether the

@@ -58,8 +58,9 @@ void array_product(const Jagged<>& a, const Jagged<>& b, const Jagged<>& out,
 }
 
 void block_product(const Jagged<>& a, const Jagged<>& b, const Jagged<>& out,
-                   const Scalar<i64>& bound, Const<int> BM, Const<int> BN, Const<int> BK) {
-  BlockProgram program(out);
+                   const Scalar<i64>& bound, Const<int> share, Const<int> BM, Const<int> BN,
+                   Const<int> BK) {
+  BlockProgram program(out, share);
   Tile index = program.segment().index();
   Segment rows = a.locate(index), columns = b.locate(index);
   View z = as_matrix(out[program.segment()], rows.rows(), columns.rows());

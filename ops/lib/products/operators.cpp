@@ -77,7 +77,9 @@ public:
   /// The blocks A_b · B_bᵀ.
   void row_by_row(const JaggedArray& out, const JaggedArray& a, const JaggedArray& b) const {
     p_.filling(out.values, [&] {
-      launch("jagged_jagged_bmm_jagged_out", {jagged_grid(out, block_share)}, {a, b, out, bound_},
+      // On a GPU, finding its block takes a program longer than one tile does.
+      const Expr share = select(is_cpu(), 1, 4) * block_share;
+      launch("jagged_jagged_bmm_jagged_out", {jagged_grid(out, share)}, {a, b, out, bound_, share},
              a, {varies, varies, a.values.size(1)});
     });
   }

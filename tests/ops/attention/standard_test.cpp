@@ -78,7 +78,16 @@ GPU_TEST_CASE("programs that share dQ add to it in one order, and no bad offset 
   const AttentionResult result = problem.forward(stream);
   const Tensor upstream = random_tensor(stream, DType::bf16, result.out.shape(), 4);
   const auto d_queries = [&] { return download(problem.backward(stream, result, upstream).q); };
-  CHECK((d_queries() == d_queries()));
+  const Values first = d_queries();
+  CHECK((d_queries() == first));
+  // With no producer, two launches find the same.
+  set_warp_specialization(false);
+  const auto launches =
+      jit::record_launches(stream, [&] { problem.backward(stream, result, upstream); });
+  const Values apart = d_queries();
+  set_warp_specialization(true);
+  CHECK(launches.size() == 2);
+  CHECK(relative_error(apart, first) <= tolerance(DType::bf16));
 
   // The search gives the second segment its later blocks of keys, but not its first.
   const auto& [q, k, v, bias] = trial.operands;

@@ -1,6 +1,5 @@
 #include "ops/lib/core/kernels/blocks.h"
 
-#include "ops/lib/core/tiling.h"
 #include "serra/dsl/math.h"
 #include "serra/dsl/shape.h"
 
@@ -35,18 +34,19 @@ void store_clipped(const View& matrix, const Tile& row, const Tile& column, cons
   store(matrix, {row, column}, select(in_rows & is_before(1, columns - column), value, 0));
 }
 
-BlockProgram::BlockProgram(const JaggedView& out) : place_(out.tile(program_id(0), block_share)) {
+BlockProgram::BlockProgram(const JaggedView& out, i64 elements)
+    : elements_(elements), place_(out.tile(program_id(0), elements)) {
   if_(segment().index() == out.batch(), [&] {
     constexpr i64 step = 512;
-    for (Tile at : range(place_.row, place_.row + block_share, step))
+    for (Tile at : range(place_.row, place_.row + elements_, step))
       store(out[segment().whole()], {at}, zeros({step}, out.dtype()));
   });
   exit_if(segment().rows() == 0);
 }
 
 Range BlockProgram::share(const Tile& count) const {
-  Tile number = place_.row / block_share;
-  Tile programs = ceil_div(segment().rows(), block_share);
+  Tile number = place_.row / elements_;
+  Tile programs = ceil_div(segment().rows(), elements_);
   Tile first = number * count / programs;
   return range(first, (number + 1) * count / programs);
 }

@@ -1,6 +1,7 @@
 // Runs of row-major blocks of different sizes, and the clipping rule, for use inside kernels.
 #pragma once
 
+#include "ops/lib/core/tiling.h"
 #include "serra/dsl/control.h"
 #include "serra/dsl/view.h"
 
@@ -22,12 +23,12 @@ View corner(const View& matrix, const Tile& rows, const Tile& columns);
 void store_clipped(const View& matrix, const Tile& row, const Tile& column, const Tile& value,
                    const Tile& rows, const Tile& columns);
 
-/// One program of a `jagged_grid(out, block_share)`. A block has as many programs as its elements
+/// One program of a `jagged_grid(out, elements)`. A block has as many programs as its elements
 /// earn it, and they share its work evenly, in whatever pieces that comes.
 class BlockProgram {
 public:
   /// Zeroes the program's part of what lies past the last offset. Ends it if it has no block.
-  explicit BlockProgram(const JaggedView& out);
+  explicit BlockProgram(const JaggedView& out, i64 elements = block_share);
 
   /// The block's elements.
   const Segment& segment() const { return place_.segment; }
@@ -39,6 +40,7 @@ public:
                      const std::function<void(const Tile&, const Tile&)>& body) const;
 
 private:
+  i64 elements_;
   JaggedTile place_;
 };
 
