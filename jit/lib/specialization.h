@@ -9,10 +9,19 @@ namespace serra::jit {
 /// The first CUDA whose assemblers take PTX 8.6, which tensor maps are written in.
 inline constexpr int tensor_maps_cuda = 12070;
 
+/// Where there is a compiler: whether it makes such code under these settings.
+inline constinit bool (*compiler_specializes)(const Settings&) = nullptr;
+
 inline bool runs_specialized(Device device, const Settings& settings) {
   int driver = 0;
   SERRA_CUDA_CALL(cuda::Driver::of(device), cuDriverGetVersion, &driver);
   return settings.warp_specialization && driver >= tensor_maps_cuda;
+}
+
+/// Whether a kernel that qualifies will have a producer, be it compiled here or exported.
+inline bool specializes(Device device, const Settings& settings) {
+  return runs_specialized(device, settings) &&
+         (!compiler_specializes || compiler_specializes(settings));
 }
 
 } // namespace serra::jit

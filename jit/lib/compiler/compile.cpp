@@ -110,6 +110,8 @@ bool may_specialize(const Settings& settings) {
   return settings.warp_specialization && (!nvrtc || nvrtc->cuda_version() >= tensor_maps_cuda);
 }
 
+[[maybe_unused]] static const bool is_registered = (compiler_specializes = may_specialize);
+
 std::string Target::name() const {
   return is_gpu() ? gpu_name(capability) : "cpu";
 }

@@ -49,6 +49,9 @@ struct Array {
   /// Whether the axes from `axis` on can be walked with this one stride.
   Expr has_stride(const Expr& step, int axis = 0) const;
 
+  /// The address of the slot's tensor, modulo 16.
+  Expr misalignment() const { return Expr(Node{Op::misalignment, {static_cast<int>(slot)}}); }
+
   /// What errors call it.
   std::string name;
   Slot slot{};

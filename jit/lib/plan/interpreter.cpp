@@ -104,7 +104,7 @@ public:
     case Op::is_cpu: return device_.is_cpu();
     case Op::has_warpgroups: return gpu_like(device_.compute_capability()).has_warpgroups;
     case Op::threads: return cpu_threads();
-    case Op::specializes: return jit::runs_specialized(device_, jit::settings());
+    case Op::specializes: return jit::specializes(device_, jit::settings());
     default: return call_.stream.is_capturing();
     }
     // clang-format on

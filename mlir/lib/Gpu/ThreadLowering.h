@@ -47,9 +47,8 @@ public:
   Value warpgroup();
 
 private:
-  // LowerToNVVM.cpp: the function, and the ops that stay within a thread.
+  // LowerToNVVM.cpp: the function, and the dispatch.
   Type lowerType(Type type) override;
-  Value applyElementwise(Operation* op, ValueRange operands) override;
   /// A scalar that ptxas cannot see to be the same in all lanes, in a form that it can.
   Value agreed(Value scalar);
   /// Keeps what `emit` computes from the thread's number from being hoisted out of the loops around
@@ -70,12 +69,15 @@ private:
   ValueRange gridParameters();
   Value gridValue(unsigned axis, bool count);
   Value sharedMemory(AllocOp op);
+  void lowerPrint(PrintOp op);
+  void lowerAssert(AssertOp op);
+
+  // Elementwise.cpp
+  Value applyElementwise(Operation* op, ValueRange operands) override;
   void lowerElementwise(Operation* op);
   void lowerSelect(arith::SelectOp op);
   void lowerComparison(arith::CmpIOp op);
   void lowerConvertFp8(ConvertFp8Op op);
-  void lowerPrint(PrintOp op);
-  void lowerAssert(AssertOp op);
 
   // GlobalMemory.cpp
   class Window;

@@ -25,6 +25,14 @@ const HostFunction
       return largest <= std::max(few, total * static_cast<double>(call.number(2)) / cpu_threads());
     });
 
+/// Whether each row of 16-bit elements is contiguous, and starts at a multiple of 16 bytes.
+Expr has_aligned_rows(const Array& array) {
+  Expr holds = array.misalignment() == 0 && array.strides.back() == 1;
+  for (const Expr& stride : std::span(array.strides).first(array.strides.size() - 1))
+    holds = holds && stride % 8 == 0;
+  return holds;
+}
+
 /// An operator's arguments, arranged for the kernels.
 class Pass {
 public:
@@ -105,9 +113,11 @@ public:
     // Five products for each tile do the work of seven, if one launch finds all three gradients.
     const Expr may_fuse = !in_.layout.exchanged && d_queries.present && d_keys.present &&
                           !d_bias.present && tiling_.width <= tiling_.columns;
-    const Expr may_take_turns = may_fuse && tiling_.may_take_turns();
     // Without a producer to make them, the additions cost more than two products do.
-    const Expr takes_turns = may_take_turns && plan::specializes();
+    Expr may_take_turns = may_fuse && tiling_.may_take_turns() && q_.values.size(-1) % 4 == 0;
+    for (const Array& operand : {q_.values, k_.values, v_, in_.layout.out(grad)})
+      may_take_turns = may_take_turns && has_aligned_rows(operand);
+    const Expr takes_turns = may_take_turns && q_.values.size(-2) > 0 && plan::specializes();
     Fields fused = by_key;
     fused.query_sums = p_.scratch(DType::f32, d_queries.shape.sizes).only_if(!tiling_.is_f32);
     Expr suffices = false;
@@ -241,7 +251,7 @@ private:
                           .flags = {{"few", 8 * query_rows_ < v_.size(0)},
                                     {"causal", in_.causal},
                                     {"keys", by_key},
-                                    {"fused", tiles.whole_segments},
+                                    {"whole", tiles.whole_segments},
                                     {"tf32", tf32}},
                           .tiles = {tiles.rows, tiles.step}};
     for (const auto& [rule, applies] :

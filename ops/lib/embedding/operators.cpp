@@ -44,14 +44,13 @@ void plan_lookup(Planner& p) {
   };
   const Array weights = p["weights"];
   const Expr quantized = weights.dtype == DType::i8, int4 = p.number("int4");
-  const Expr misalignment(plan::Node{plan::Op::misalignment, {static_cast<int>(weights.slot)}});
   const std::string demand =
       "weights must be flat, contiguous and aligned; floats, or i8 if quantised; got {}";
   p.require(weights.shape.rank == 1 &&
                 (quantized || (is_among(weights.dtype, is_operator_float) && !int4)),
             demand, {weights});
-  p.require(weights.of_rank(1).has_stride(1) && (!quantized || misalignment % 4 == 0), demand,
-            {weights}, true);
+  p.require(weights.of_rank(1).has_stride(1) && (!quantized || weights.misalignment() % 4 == 0),
+            demand, {weights}, true);
   const Array layout = p.input(p["layout"], 2, Types::integers);
   p.input(layout, DType::i64, {select(same(layout.size(0), 0), 1, layout.size(0)), Field::count});
   BatchArrays batch{weights,

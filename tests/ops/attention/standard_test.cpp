@@ -100,6 +100,19 @@ GPU_TEST_CASE("programs that share dQ add to it in one order, and no bad offset 
   CHECK_THROWS_WITH(refused(), says("k_offsets"));
 }
 
+GPU_TEST_CASE("programs take no turns with no query head, or with rows that TMA cannot load",
+              "[attention]") {
+  for (const auto& [heads, width] : {std::pair(0, 128), {1, 68}}) {
+    const Trial trial = trial_of(stream, {DType::bf16, {70, 5}, {140, 9}, heads, 1, width});
+    const AttentionProblem problem = trial.problem(trial.operands);
+    const AttentionResult result = problem.forward(stream);
+    for (const jit::RecordedLaunch& launch :
+         jit::record_launches(stream, [&] { problem.backward(stream, result, result.out); }))
+      CHECK(launch.kernel.name() == "jagged_attention_backward");
+    check_against_model(stream, trial);
+  }
+}
+
 GPU_TEST_CASE("many short segments, which have tiles of their own, match float64", "[attention]") {
   // They end at each edge of a tile and of a half, and rows past the last need several programs.
   Lengths queries{128, 0, 1, 16, 17, 32, 33, 48, 49, 140, 7}, keys = queries;

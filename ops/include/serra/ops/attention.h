@@ -16,8 +16,8 @@ struct AttentionOptions {
   /// Hides the keys that are this far from level with a query, or further. At least 1.
   std::optional<i64> window;
   bool allow_tf32 = false;
-  /// About how many rows the longest segment has. It changes no result, but lets a GPU start the
-  /// long segments of a skewed batch first.
+  /// About how many rows the longest segment has. It lets a GPU start the long segments of a skewed
+  /// batch first, or choose tiles for short ones, and changes results only by rounding.
   std::optional<i64> longest;
   /// Cuts each segment of queries and of keys to this many rows, before any mask. At least 1.
   std::optional<i64> max_length;

@@ -134,7 +134,7 @@ void accumulate(const AttentionInputs& in, const Walk& walk, const Tile& head, c
     add(held.d_own, f, other);
     if (in.counters)
       ordered_add(walk.queries.live(*in.query_sums, head), {step, 0},
-                  transpose(dot(transpose(held.own.resident()), f)), walk.counter(head, step, BN),
+                  transpose(dot(transpose(held.own.resident()), f)), walk.counter(head, step),
                   walk.earlier_visitors(step));
     if (in.query_gradient) {
       View sums = walk.queries.live(query_sums(in), head);

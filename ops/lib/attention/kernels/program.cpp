@@ -86,8 +86,8 @@ Walk::Walk(const AttentionInputs& in)
   }
   if (is_dense(owned.values())) {
     Tile tiles = ceil_div(owned.values().size(1), in.BM);
-    segment = program_id(0) / tiles;
-    row = program_id(0) % tiles * in.BM;
+    segment = program / tiles;
+    row = program % tiles * in.BM;
     own = Side(owned.values(), segment);
   } else {
     JaggedTile tile;
@@ -155,11 +155,10 @@ Tile Walk::earlier_visitors(const Tile& step) const {
   return row / in_->BM - maximum(nearest, 0) / in_->BM;
 }
 
-// Tiles are numbered as the programs of a `jagged_grid` are.
-Pointer Walk::counter(const Tile& query_head, const Tile& first, int count) const {
-  const Tile tiles = in_->q.values().rows() / count + in_->q.offsets().rows();
-  return in_->counters->data() +
-         (query_head * tiles + queries.begin() / count + segment + first / count);
+// A tile's number is that of its program in a `jagged_grid`, as in the launches by query.
+Pointer Walk::counter(const Tile& query_head, const Tile& first) const {
+  const Tile tile = queries.begin() / in_->BN + segment + first / in_->BN;
+  return in_->counters->data() + (tile * in_->q.values().size(-2) + query_head);
 }
 
 Tile Walk::first_distance(const Tile& step) const {

@@ -96,8 +96,8 @@ public:
   Tile mirror(const Tile& step) const;
   /// By key: how many programs with earlier keys visit the queries from `step` on.
   Tile earlier_visitors(const Tile& step) const;
-  /// Of the additions to the `count` queries from `first` on, where tiles have so many.
-  Pointer counter(const Tile& query_head, const Tile& first, int count) const;
+  /// By key: that of the additions to the tile of queries from `first` on.
+  Pointer counter(const Tile& query_head, const Tile& first) const;
   ScoreSite site(const Tile& step, const Tile& query_head) const;
   /// `tile`, with `fill` at padding and where the causal mask or the window hides the key.
   Tile hide(const Tile& tile, const Tile& step, const Operand& fill) const;

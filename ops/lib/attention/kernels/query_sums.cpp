@@ -6,6 +6,10 @@
 namespace serra::ops {
 namespace {
 
+Tile own_counter() {
+  return program_id(0) * num_programs(2) + program_id(2);
+}
+
 Tile is_in_order(const JaggedView& x) {
   constexpr int count = 1024;
   Tile faults = zeros<bool>({count});
@@ -21,7 +25,7 @@ Tile is_in_order(const JaggedView& x) {
 } // namespace
 
 void open_query_sums(const AttentionInputs& in) {
-  store(*in.counters, {program_id(2) * num_programs(0) + program_id(0)}, 0);
+  store(*in.counters, {own_counter()}, 0);
   // Under offsets that the checks refuse, a program might wait for one that does not exist. So all
   // tickets are then negative, which ends their programs.
   if_((program_id(0) | program_id(2)) == 0, [&] {
@@ -36,7 +40,7 @@ void open_query_sums(const AttentionInputs& in) {
 
 void close_query_sums(const AttentionInputs& in) {
   const Walk walk(in);
-  const Tile additions = load(*in.counters, {program_id(2) * num_programs(0) + program_id(0)});
+  const Tile additions = load(*in.counters, {own_counter()});
   const View sums = walk.queries.live(*in.query_sums, walk.head);
   const Tile sum =
       load(sums.slice(0, 0, select(additions > 0, sums.rows(), 0)), {walk.row, 0}, {in.BM, in.BD});
