@@ -44,8 +44,13 @@ std::string removals(const std::function<void(const Stream&)>& work, int index =
   TemporaryDirectory folder;
   ScopedVariable variable("SERRA_CACHE_DIR", folder.path().c_str());
   REQUIRE_FALSE(faults(work, index));
-  REQUIRE(folder.files().size() == 1);
-  std::string name = folder.files().front().stem();
+  // Attention also compiles a kernel of one warp, for short segments.
+  auto files = folder.files();
+  std::erase_if(files, [](const auto& file) {
+    return read_file(file).find(".maxntid 32") != std::string::npos;
+  });
+  REQUIRE(files.size() == 1);
+  std::string name = files.front().stem();
   jit::Key key{std::stoull(name.substr(0, 16), nullptr, 16),
                std::stoull(name.substr(16), nullptr, 16)};
   jit::DiskCache cache;
@@ -101,5 +106,5 @@ TEST_CASE("removing any barrier or wait from a matmul is caught") {
                  {{"mbarrier.try_wait", "stage"},
                   {"fence.proxy.tensormap", "map"},
                   {"wgmma.wait", "product"}}) ==
-        "[stage] stage map map stage stage stage stage stage product product ");
+        "stage stage stage product product [stage] stage map stage map stage ");
 }

@@ -100,7 +100,7 @@ func.func @moving(%x: !tile.ptr<f16> {tile.divisibility = 16 : i32}, %y: !tile.p
 // CHECK: producer
 // CHECK: tile.ticket
 // CHECK: scf.for
-// CHECK: tile.send [
+// CHECK: tile.send[
 // CHECK-NEXT: tile.send_along
 // CHECK: tile.drain
 // CHECK: consumers
