@@ -84,6 +84,8 @@ public:
       else if (const auto* launch = std::get_if<Launch>(&step.action); launch && launch->eager)
         compile_ahead(*launch, position);
     }
+    if (digest_)
+      executable_.memo->compiled_ahead.store(*digest_, std::memory_order_relaxed);
     return missing_;
   }
 
@@ -323,10 +325,38 @@ private:
     }
   }
 
+  /// Of all in the call that can choose a kernel's variant, which its numbers of rows cannot.
+  std::uint64_t digest() const {
+    std::uint64_t all = call_.made.size() + 1;
+    const auto add = [&](std::uint64_t part) {
+      all = std::rotl((all ^ part) * 0x9e3779b97f4a7c15, 29);
+    };
+    const auto add_tensor = [&](const Tensor& each) {
+      add(static_cast<i64>(each.dtype()) << 16 | each.rank() << 8 |
+          (reinterpret_cast<std::intptr_t>(each.data()) & 15));
+      for (int axis = 0; axis < each.rank(); ++axis) {
+        add(axis > 0 ? each.shape()[axis] : 0);
+        add(each.strides()[axis]);
+      }
+    };
+    add(static_cast<i64>(device_.kind()) << 32 | device_.index());
+    for (const Values& values : {call_.arguments, call_.given})
+      for (const Value& each : values) {
+        add(each.given);
+        add(each.number);
+        std::ranges::for_each(each.tensor ? std::span(each.tensor, 1) : each.tensors, add_tensor);
+      }
+    return all;
+  }
+
   void compile_ahead(const Launch& launch, std::size_t position) {
     const std::optional<Kernel>& kernel = executable_.sites[position].kernels[0];
-    if (launches_ == Launches::queued && !call_.prepared && value(*launch.eager) && kernel &&
-        jit::KernelState::of(*kernel).body() && !jit::is_strict())
+    if (launches_ != Launches::queued || call_.prepared || !value(*launch.eager) || !kernel ||
+        !jit::KernelState::of(*kernel).body() || jit::is_strict())
+      return;
+    // Looking a variant up takes as long as launching it.
+    digest_ = digest_ ? digest_ : digest();
+    if (digest_ != executable_.memo->compiled_ahead.load(std::memory_order_relaxed))
       precompile([&] { take(launch, position); });
   }
 
@@ -371,6 +401,7 @@ private:
   Workspace workspace_;
   std::size_t parameters_ = plan_.parameters.size();
   int missing_ = 0;
+  std::optional<std::uint64_t> digest_;
   Tensor host_word_;
   Arena<4096> memory_;
   std::pmr::vector<Named> inputs_{&memory_};

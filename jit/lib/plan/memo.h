@@ -32,6 +32,8 @@ public:
 
   /// The nodes that depend on a configuration's tiles.
   std::vector<int> tuned;
+  /// The digest of the last call whose eager launches were all compiled.
+  std::atomic<std::uint64_t> compiled_ahead = 0;
 
 private:
   std::atomic_flag taken_;
