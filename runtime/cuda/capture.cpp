@@ -1,54 +1,11 @@
 #include "serra/runtime/capture.h"
 
-#include "runtime/cuda/capture_memory.h"
-#include "runtime/cuda/context.h"
 #include "runtime/cuda/error_word.h"
+#include "runtime/cuda/open_capture.h"
+#include "runtime/cuda/queue.h"
+#include "runtime/lib/graph_builder.h"
 
 namespace serra {
-namespace cuda {
-namespace {
-
-constinit std::atomic<int> open_count = 0;
-constinit std::mutex open_mutex;
-
-/// Never destroyed, as global tensors outlive other statics.
-std::vector<std::shared_ptr<CaptureMemory>>& open_captures() {
-  static auto* captures = new std::vector<std::shared_ptr<CaptureMemory>>;
-  return *captures;
-}
-
-} // namespace
-
-std::shared_ptr<CaptureMemory> CaptureMemory::of(const Stream& stream) {
-  if (open_count == 0 || stream.device().is_cpu())
-    return nullptr;
-  const std::lock_guard lock(open_mutex);
-  for (const auto& memory : open_captures())
-    if (memory->captured_ == stream)
-      return memory;
-  return nullptr;
-}
-
-std::shared_ptr<CaptureMemory> CaptureMemory::open(const Stream& stream) {
-  auto memory = std::make_shared<CaptureMemory>(stream);
-  const std::lock_guard lock(open_mutex);
-  open_captures().push_back(memory);
-  ++open_count;
-  return memory;
-}
-
-void CaptureMemory::close() {
-  const std::lock_guard lock(open_mutex);
-  open_count -= static_cast<int>(
-      std::erase_if(open_captures(), [&](const auto& memory) { return memory.get() == this; }));
-}
-
-void CaptureMemory::keep(std::shared_ptr<const void> owner) {
-  const std::lock_guard lock(mutex_);
-  kept_.push_back(std::move(owner));
-}
-
-} // namespace cuda
 
 struct CapturedWork::Impl {
   explicit Impl(const cuda::Context& context) : context(context), epoch(context.epoch()) {}
@@ -65,9 +22,21 @@ struct CapturedWork::Impl {
     });
   }
 
+  /// The last step, once `graph` has all the work of `stream`.
+  void instantiate(const Stream& stream) {
+    words = cuda::words_of(stream);
+    SERRA_CUDA_CALL(context, cuGraphInstantiate, &executable, graph,
+                    CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH);
+    if (capture->has_memory()) {
+      capture->side().synchronize();
+      SERRA_CUDA_CALL(context, cuEventCreate, &finished, CU_EVENT_DISABLE_TIMING);
+    }
+  }
+
   const cuda::Context& context;
   std::uint64_t epoch;
-  std::shared_ptr<cuda::CaptureMemory> memory;
+  /// Owns the graph's memory.
+  std::shared_ptr<cuda::OpenCapture> capture;
   cuda::ErrorWords words;
   CUgraph graph = nullptr;
   CUgraphExec executable = nullptr;
@@ -86,10 +55,10 @@ CapturedWork CapturedWork::capture(const Stream& stream, const std::function<voi
   auto* queue = static_cast<CUstream>(stream.native());
   auto impl = std::make_shared<Impl>(current.context());
 
-  impl->memory = cuda::CaptureMemory::open(stream);
+  impl->capture = cuda::OpenCapture::open(stream, nullptr);
   const auto end = [&] {
     const CUresult status = current.api().cuStreamEndCapture(queue, &impl->graph);
-    impl->memory->close();
+    impl->capture->close();
     return status;
   };
   try {
@@ -101,14 +70,23 @@ CapturedWork CapturedWork::capture(const Stream& stream, const std::function<voi
     throw;
   }
   current.check(end(), "capturing a stream");
-  impl->words = cuda::words_of(stream);
+  impl->instantiate(stream);
+  return CapturedWork(std::move(impl));
+}
 
-  SERRA_CUDA_CALL(current, cuGraphInstantiate, &impl->executable, impl->graph,
-                  CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH);
-  if (!impl->memory->empty()) {
-    impl->memory->side().synchronize();
-    SERRA_CUDA_CALL(current, cuEventCreate, &impl->finished, CU_EVENT_DISABLE_TIMING);
+CapturedWork GraphBuilder::build(const std::function<void(const Stream&)>& work) const {
+  const cuda::Current current(stream_.device());
+  auto impl = std::make_shared<CapturedWork::Impl>(current.context());
+  SERRA_CUDA_CALL(current, cuGraphCreate, &impl->graph, 0);
+  impl->capture = cuda::OpenCapture::open(stream_, impl->graph);
+  try {
+    work(stream_);
+  } catch (...) {
+    impl->capture->close();
+    throw;
   }
+  impl->capture->close();
+  impl->instantiate(stream_);
   return CapturedWork(std::move(impl));
 }
 
@@ -123,7 +101,7 @@ void CapturedWork::launch(const Stream& stream) const {
   if (impl_->epoch != impl_->context.epoch())
     fail<DeviceError>("{} has been reset since the work was captured", to_string(device()));
   const cuda::Current current(impl_->context);
-  auto* queue = static_cast<CUstream>(stream.native());
+  CUstream queue = cuda::queue_of(stream);
   const std::lock_guard lock(impl_->launching);
   SERRA_CUDA_CALL(current, cuGraphLaunch, impl_->executable, queue);
   cuda::follow(stream, impl_->words);

@@ -35,6 +35,7 @@ CUresult cuMemAdvise(CUdeviceptr pointer, size_t bytes, CUmem_advise advice, CUd
   X(cuMemsetD8Async) X(cuMemsetD16Async) X(cuMemsetD32Async)                                       \
   X(cuModuleLoadDataEx) X(cuModuleUnload) X(cuModuleGetFunction) X(cuFuncSetAttribute)             \
   X(cuStreamIsCapturing) X(cuStreamBeginCapture) X(cuStreamEndCapture) X(cuGraphInstantiate)       \
+  X(cuGraphCreate) X(cuGraphAddKernelNode) X(cuGraphAddMemsetNode)                                 \
   X(cuGraphLaunch) X(cuGraphDestroy) X(cuGraphExecDestroy)                                         \
   X(cuLaunchKernel)
 #define SERRA_SIMULATOR_FUNCTIONS(X)                                                               \

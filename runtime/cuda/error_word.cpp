@@ -1,7 +1,7 @@
 #include "runtime/cuda/error_word.h"
 
-#include "runtime/cuda/capture_memory.h"
 #include "runtime/cuda/context.h"
+#include "runtime/cuda/open_capture.h"
 #include "runtime/lib/offsets.h"
 #include "runtime/lib/per_device.h"
 #include "serra/runtime/unified.h"
@@ -97,7 +97,7 @@ i64 intern_messages(const std::vector<std::string>& messages) {
 }
 
 ErrorTarget error_word(const Stream& stream, std::string_view caller, i64 messages) {
-  const bool is_unseen = stream.is_capturing() && !CaptureMemory::of(stream);
+  const bool is_unseen = stream.is_capturing() && !OpenCapture::of(stream);
   const std::scoped_lock lock(state().mutex);
   if (!words_on(stream.device()))
     state().devices[stream.device()] = std::make_unique<Words>(stream.device());

@@ -1,6 +1,6 @@
 #include "runtime/cuda/function.h"
 
-#include "runtime/cuda/context.h"
+#include "runtime/cuda/queue.h"
 #include "serra/runtime/memory.h"
 
 #include <algorithm>
@@ -60,9 +60,16 @@ struct Function::Impl {
   }
 
   void launch(const Stream& stream, std::array<std::int32_t, 3> blocks, void** parameters) const {
-    if (const CUresult status = context.api().cuLaunchKernel(
-            function, blocks[0], blocks[1], blocks[2], threads, 1, 1, shared_bytes,
-            static_cast<CUstream>(stream.native()), parameters, nullptr)) [[unlikely]]
+    const CUDA_KERNEL_NODE_PARAMS launch{.func = function,
+                                         .gridDimX = static_cast<unsigned>(blocks[0]),
+                                         .gridDimY = static_cast<unsigned>(blocks[1]),
+                                         .gridDimZ = static_cast<unsigned>(blocks[2]),
+                                         .blockDimX = threads,
+                                         .blockDimY = 1,
+                                         .blockDimZ = 1,
+                                         .sharedMemBytes = shared_bytes,
+                                         .kernelParams = parameters};
+    if (const CUresult status = queue_launch(context, stream, launch)) [[unlikely]]
       context.raise(status, fmt::format("launching kernel {}", entry));
   }
 
@@ -77,8 +84,7 @@ struct Function::Impl {
     const Buffer scratch(stream, header_bytes + blocks * scratch_bytes);
     CUdeviceptr address = device_pointer(scratch.data());
     if (programs > blocks)
-      SERRA_CUDA_CALL(context, cuMemsetD32Async, address, 0, 2,
-                      static_cast<CUstream>(stream.native()));
+      queue_fill(context, stream, address, 0, 4, 2);
     std::ranges::copy(
         std::array<void*, grid_parameter_count>{&grid[0], &grid[1], &grid[2], &address},
         parameters.last<grid_parameter_count>().begin());

@@ -1,6 +1,6 @@
 // Moving elements between tensors. The runtime has no kernels, so strides are undone on the host.
 
-#include "runtime/cuda/context.h"
+#include "runtime/cuda/queue.h"
 #include "runtime/lib/copy_guard.h"
 #include "runtime/lib/layout.h"
 
@@ -56,7 +56,7 @@ void copy_on_host(const Tensor& destination, const Tensor& source) {
 void queue_runs(const Stream& stream, const Tensor& destination, const Tensor& source) {
   using cuda::device_pointer;
   const cuda::Current current(stream.device());
-  auto* queue = static_cast<CUstream>(stream.native());
+  CUstream queue = cuda::queue_of(stream);
   Runs(destination, source).for_each([&](char* to, const char* from, std::size_t bytes) {
     if (source.device().is_cpu())
       SERRA_CUDA_CALL(current, cuMemcpyHtoDAsync, device_pointer(to), from, bytes, queue);

@@ -1,7 +1,7 @@
 #include "serra/runtime/memory.h"
 
 #include "runtime/cpu/caching_allocator.h"
-#include "runtime/cuda/capture_memory.h"
+#include "runtime/cuda/open_capture.h"
 #include "runtime/cuda/pool_allocator.h"
 #include "runtime/lib/fork.h"
 #include "runtime/lib/per_device.h"
@@ -69,7 +69,7 @@ struct Buffer::Impl {
   ~Impl() {
     if (!source)
       return;
-    if (const auto capture = cuda::CaptureMemory::of(stream)) {
+    if (const auto capture = cuda::OpenCapture::of(stream)) {
       capture->keep(std::make_shared<Impl>(stream, data, bytes, nullptr, source, epoch, side));
       return;
     }
@@ -98,7 +98,7 @@ Buffer::Buffer(const Stream& stream, std::size_t bytes) {
   impl->epoch = epoch_of(device);
   if (bytes != 0) {
     auto source = allocator(device);
-    const auto capture = cuda::CaptureMemory::of(stream);
+    const auto capture = cuda::OpenCapture::of(stream);
     if (capture)
       impl->side = capture->side();
     impl->data = source->allocate(bytes, impl->side.value_or(stream));

@@ -1,7 +1,8 @@
 #include "serra/runtime/stream.h"
 
-#include "runtime/cuda/context.h"
 #include "runtime/cuda/error_word.h"
+#include "runtime/cuda/open_capture.h"
+#include "runtime/cuda/queue.h"
 
 #include <chrono>
 
@@ -64,6 +65,8 @@ Stream Stream::wrap(Device device, void* native) {
 bool Stream::is_capturing() const {
   if (device_.is_cpu())
     return false;
+  if (cuda::OpenCapture::of(*this))
+    return true;
   const cuda::Current current(device_);
   CUstreamCaptureStatus status{};
   const CUresult result =
@@ -79,7 +82,7 @@ void Stream::synchronize() const {
   if (device_.is_cpu())
     return;
   const cuda::Current current(device_);
-  SERRA_CUDA_CALL(current, cuStreamSynchronize, static_cast<CUstream>(native_));
+  SERRA_CUDA_CALL(current, cuStreamSynchronize, cuda::queue_of(*this));
   cuda::throw_error(*this);
 }
 
@@ -92,7 +95,7 @@ Event Stream::record() const {
   auto event = std::make_shared<Event::Impl>(device_);
   if (!device_.is_cpu()) {
     const cuda::Current current(device_);
-    SERRA_CUDA_CALL(current, cuEventRecord, event->handle, static_cast<CUstream>(native_));
+    SERRA_CUDA_CALL(current, cuEventRecord, event->handle, cuda::queue_of(*this));
     event->words = cuda::words_of(*this);
   }
   return Event(std::move(event));
@@ -103,7 +106,7 @@ void Stream::wait(const Event& event) const {
   if (device_.is_cpu() || device_.kind() != event.device().kind())
     return event.synchronize();
   const cuda::Current current(device_);
-  SERRA_CUDA_CALL(current, cuStreamWaitEvent, static_cast<CUstream>(native_), event.impl_->handle,
+  SERRA_CUDA_CALL(current, cuStreamWaitEvent, cuda::queue_of(*this), event.impl_->handle,
                   CU_EVENT_WAIT_DEFAULT);
   if (device_ == event.device())
     cuda::follow(*this, event.impl_->words);

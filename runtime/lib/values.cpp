@@ -1,6 +1,6 @@
 // Filling tensors with host values, and reading them back.
 
-#include "runtime/cuda/context.h"
+#include "runtime/cuda/queue.h"
 #include "runtime/lib/layout.h"
 
 #include <algorithm>
@@ -101,14 +101,9 @@ bool fill_on_gpu(const Stream& stream, const Tensor& tensor, std::uint64_t bits)
   if (size == 8 && bits >> 32 != (bits & 0xffffffff))
     return false;
   const cuda::Current current(stream.device());
-  const CUdeviceptr data = cuda::device_pointer(tensor.data());
-  auto* queue = static_cast<CUstream>(stream.native());
-  if (size == 1)
-    SERRA_CUDA_CALL(current, cuMemsetD8Async, data, bits, tensor.numel(), queue);
-  else if (size == 2)
-    SERRA_CUDA_CALL(current, cuMemsetD16Async, data, bits, tensor.numel(), queue);
-  else
-    SERRA_CUDA_CALL(current, cuMemsetD32Async, data, bits, tensor.numel() * size / 4, queue);
+  const int unit = std::min(size, 4);
+  cuda::queue_fill(current.context(), stream, cuda::device_pointer(tensor.data()), bits, unit,
+                   tensor.numel() * size / unit);
   return true;
 }
 

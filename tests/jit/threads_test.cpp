@@ -138,9 +138,38 @@ DEVICE_TEST_CASE("threads compile one graph, and run one model in their own cont
     graph::Context context(*models[0], stream);
     const graph::NamedTensors inputs{{"x", Tensor::zeros(stream, DType::f32, {thread + 2, 16})}};
     const graph::NamedTensors outputs = context.allocate_outputs(inputs);
-    // From the second on, a GPU captures and replays.
+    // From the second on, a GPU replays a graph.
     for (int round = 0; round < 10; ++round)
       context.run_into(outputs, inputs);
     return download(outputs.at("y")) == Values(16 * (thread + 2), 1.0 / 16);
+  });
+}
+
+GPU_TEST_CASE("a thread may wait for the device while contexts make their graphs", "[threads]") {
+  graph::Graph g;
+  graph::Value x = g.input("x", DType::f32, {16, 16});
+  // Many launches, so that the waits fall among them.
+  for (int step = 0; step < 20; ++step)
+    x = softmax(x, step % 2);
+  g.output("y", x);
+  const graph::Model model = compile(g, device);
+  std::atomic<int> running = threads / 2;
+  together(device, [&](int thread, const Stream& own) {
+    if (thread % 2) {
+      while (running > 0)
+        device.synchronize();
+      return true;
+    }
+    const std::shared_ptr<void> leave(nullptr, [&](void*) { --running; });
+    const graph::NamedTensors inputs{{"x", Tensor::zeros(own, DType::f32, {16, 16})}};
+    bool right = true;
+    for (int round = 0; round < 5; ++round) {
+      graph::Context context(model, own);
+      const graph::NamedTensors outputs = context.allocate_outputs(inputs);
+      context.run_into(outputs, inputs);
+      context.run_into(outputs, inputs);
+      right &= context.replays() == 1 && download(outputs.at("y")) == Values(256, 1.0 / 16);
+    }
+    return right;
   });
 }

@@ -1,5 +1,6 @@
 // Operators inside CUDA graphs.
 
+#include "runtime/lib/graph_builder.h"
 #include "serra/serra.h"
 #include "tests/ops/reference.h"
 #include "tests/support/devices.h"
@@ -62,5 +63,46 @@ GPU_TEST_CASE("a capture that fails leaves its stream usable", "[capture]") {
   CHECK_THROWS_WITH(CapturedWork::capture(stream, [] {}).launch(Device::cpu()),
                     says("but the stream belongs to cpu"));
   CHECK_FALSE(stream.is_capturing());
+  CHECK(download(x) == Values{1, 2});
+}
+
+GPU_TEST_CASE("a built graph keeps its work's order, whoever waits for the device", "[capture]") {
+  const Tensor x = upload(stream, DType::f32, {16, 16}, Values(256, 1));
+  const std::size_t before = memory_use(device).bytes;
+  {
+    std::vector<Tensor> filled;
+    Tensor product;
+    const CapturedWork graph = GraphBuilder(device).build([&](const Stream& built) {
+      CHECK(built.is_capturing());
+      const Tensor twos = Tensor::full(built, DType::f32, {16, 16}, 2);
+      device.synchronize();
+      product = matmul(built, matmul(built, x, twos), twos);
+      for (const DType dtype : {DType::i8, DType::bf16, DType::i32, DType::i64})
+        filled.push_back(Tensor::full(built, dtype, {3}, -1));
+    });
+    for (const double value : {3.0, -1.0}) {
+      copy(stream, x, upload({}, DType::f32, {16, 16}, Values(256, value)));
+      for (const Tensor& each : filled)
+        copy(stream, each, Tensor::zeros({}, each.dtype(), {3}));
+      graph.launch(stream);
+      CHECK(download(product) == Values(256, 1024 * value));
+      for (const Tensor& each : filled)
+        CHECK(download(each) == Values(3, -1));
+    }
+  }
+  CHECK(memory_use(device).bytes == before);
+}
+
+GPU_TEST_CASE("a built graph refuses work that its replays would lack", "[capture]") {
+  const Tensor x = upload(stream, DType::f32, {1, 2}), y = upload(stream, DType::f32, {3, 4});
+  const GraphBuilder builder(device);
+  const std::array<std::function<void(const Stream&)>, 5> refused{
+      [&](const Stream& built) { copy(built, x, y); }, [&](const Stream& built) { built.record(); },
+      [&](const Stream& built) { built.wait(stream.record()); },
+      [&](const Stream& built) { built.synchronize(); },
+      [&](const Stream& built) { CapturedWork::capture(stream, [] {}).launch(built); }};
+  for (const auto& work : refused)
+    CHECK_THROWS_WITH(builder.build(work), says("takes only launches and fills"));
+  builder.build([](const Stream&) {}).launch(stream);
   CHECK(download(x) == Values{1, 2});
 }

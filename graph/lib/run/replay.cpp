@@ -26,9 +26,9 @@ void Replayer::queue(Executor& executor, const Plan& plan, const Stream& stream)
     return executor.queue(stream);
   }
   if (!latest.work) {
-    if (!recorder_)
-      recorder_ = Stream::create(plan.device);
-    latest.work = CapturedWork::capture(*recorder_, [&] { executor.queue(*recorder_); });
+    if (!builder_)
+      builder_.emplace(plan.device);
+    latest.work = builder_->build([&](const Stream& recorded) { executor.queue(recorded); });
   }
   latest.work->launch(stream);
   ++replays_;

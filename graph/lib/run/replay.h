@@ -2,12 +2,12 @@
 #pragma once
 
 #include "graph/lib/run/executor.h"
-#include "serra/runtime/capture.h"
+#include "runtime/lib/graph_builder.h"
 
 namespace serra::graph {
 
 /// A CUDA graph holds addresses and scalars, so it serves only runs that have the same. One that
-/// never recurs is not worth capturing, so the first of each kind is launched as usual.
+/// never recurs is not worth a graph, so the first of each kind is launched as usual.
 class Replayer {
 public:
   /// Queues the run that the executor is set up for.
@@ -24,8 +24,7 @@ private:
   /// The latest first.
   std::array<Recent, 16> recent_;
   std::vector<i64> key_;
-  /// The caller's stream may be one that cannot be captured.
-  std::optional<Stream> recorder_;
+  std::optional<GraphBuilder> builder_;
   i64 replays_ = 0;
 };
 

@@ -67,23 +67,29 @@ CUresult copy(uint64_t to, Side to_side, uint64_t from, Side from_side, size_t s
 }
 
 template <class T>
+std::function<void()> checked_fill(State& s, CUdeviceptr to, T value, size_t count) {
+  require(to % sizeof(T) == 0, "the address is not aligned to the element");
+  require(count <= SIZE_MAX / sizeof(T), "the size overflows");
+  const size_t size = count * sizeof(T);
+  check(s, to, size, Side::device);
+  return [=] {
+    if (const auto byte = static_cast<uint8_t>(value); value == static_cast<T>(byte * 0x01010101U))
+      return live(to).fill(to, size, byte);
+    std::byte* bytes = live(to).bytes(to, size);
+    for (size_t offset = 0; offset < size; offset += sizeof(T))
+      std::memcpy(bytes + offset, &value, sizeof(T));
+  };
+}
+
+template <class T>
 CUresult fill(CUdeviceptr to, T value, size_t count, CUstream handle, bool asynchronous) {
   return guarded([&](State& s) {
     Stream& stream = s.stream(handle);
     if (count == 0)
       return;
-    require(to % sizeof(T) == 0, "the address is not aligned to the element");
-    require(count <= SIZE_MAX / sizeof(T), "the size overflows");
-    const size_t size = count * sizeof(T);
-    const bool waits = check(s, to, size, Side::device)->host_visible() && !asynchronous;
-    stream.submit({[=] {
-      if (const auto byte = static_cast<uint8_t>(value);
-          value == static_cast<T>(byte * 0x01010101U))
-        return live(to).fill(to, size, byte);
-      std::byte* bytes = live(to).bytes(to, size);
-      for (size_t offset = 0; offset < size; offset += sizeof(T))
-        std::memcpy(bytes + offset, &value, sizeof(T));
-    }});
+    std::function<void()> work = checked_fill(s, to, value, count);
+    const bool waits = s.memory.find(to)->host_visible() && !asynchronous;
+    stream.submit({std::move(work)});
     if (waits)
       stream.drain();
     stream.context().check();
@@ -146,4 +152,24 @@ CUresult cuMemsetD32(CUdeviceptr to, unsigned value, size_t count) {
 
 CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t count, CUstream stream) {
   return fill(to, value, count, stream, true);
+}
+
+CUresult cuGraphAddMemsetNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* dependencies,
+                              size_t count, const CUDA_MEMSET_NODE_PARAMS* parameters,
+                              CUcontext context) {
+  return guarded([&](State& s) {
+    const CUDA_MEMSET_NODE_PARAMS& p = deref(parameters);
+    CUgraphNode& added = deref(node);
+    if (!context)
+      fail(CUDA_ERROR_INVALID_CONTEXT, "a memset node needs a context");
+    require(p.width > 0 && p.height > 0, "the memset is empty");
+    require(p.elementSize == 1 || p.elementSize == 2 || p.elementSize == 4,
+            "an element has 1, 2 or 4 bytes");
+    if (p.height > 1)
+      fail(CUDA_ERROR_NOT_SUPPORTED, "the simulator's memset nodes have one row");
+    added = add_node(graph, dependencies, count,
+                     p.elementSize == 1   ? checked_fill<uint8_t>(s, p.dst, p.value, p.width)
+                     : p.elementSize == 2 ? checked_fill<uint16_t>(s, p.dst, p.value, p.width)
+                                          : checked_fill<uint32_t>(s, p.dst, p.value, p.width));
+  });
 }

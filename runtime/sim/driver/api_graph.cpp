@@ -1,8 +1,9 @@
-// Capturing streams into graphs, and launching those.
+// Capturing streams into graphs, building graphs node by node, and launching them.
 
 #include "runtime/sim/driver/state.h"
 
 #include <algorithm>
+#include <queue>
 
 using namespace serra::sim;
 
@@ -23,6 +24,44 @@ GraphBlock::~GraphBlock() {
   state().memory.free(address);
 }
 
+std::vector<std::function<void()>> Graph::schedule() const {
+  std::vector<size_t> awaited(nodes.size());
+  std::vector<std::vector<size_t>> followers(nodes.size());
+  std::priority_queue<size_t> ready;
+  for (size_t node = 0; node < nodes.size(); ++node) {
+    for (const size_t earlier : nodes[node].after)
+      followers[earlier].push_back(node);
+    awaited[node] = nodes[node].after.size();
+    if (awaited[node] == 0)
+      ready.push(node);
+  }
+  std::vector<std::function<void()>> order;
+  while (!ready.empty()) {
+    const size_t node = ready.top();
+    ready.pop();
+    order.push_back(nodes[node].work);
+    for (const size_t follower : followers[node])
+      if (--awaited[follower] == 0)
+        ready.push(follower);
+  }
+  return order;
+}
+
+CUgraphNode add_node(CUgraph graph, const CUgraphNode* dependencies, size_t count,
+                     std::function<void()> work) {
+  std::deque<Graph::Node>& nodes = state().graphs.at(graph, CUDA_ERROR_INVALID_VALUE)->nodes;
+  const auto handle_of = [](Graph::Node& node) { return reinterpret_cast<CUgraphNode>(&node); };
+  std::vector<size_t> after;
+  for (CUgraphNode dependency : std::span(count ? &deref(dependencies) : nullptr, count)) {
+    const auto found = std::ranges::find(nodes.rbegin(), nodes.rend(), dependency, handle_of);
+    require(found != nodes.rend(), "a dependency is not a node of the graph");
+    const size_t position = nodes.rend() - found - 1;
+    require(std::ranges::find(after, position) == after.end(), "a dependency is repeated");
+    after.push_back(position);
+  }
+  return handle_of(nodes.emplace_back(std::move(work), std::move(after)));
+}
+
 void Capture::check() const {
   if (invalidated)
     fail(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "an earlier error has invalidated the capture");
@@ -35,7 +74,8 @@ void Capture::reject(CUresult status, std::string_view problem) {
 
 void Capture::add(Stream& stream, std::function<void()> work) {
   check();
-  graph.nodes.push_back(std::move(work));
+  const size_t count = graph.nodes.size();
+  graph.nodes.push_back({std::move(work), count ? std::vector{count - 1} : std::vector<size_t>()});
   ++members[&stream][&stream];
 }
 
@@ -146,6 +186,13 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph* graph) {
   });
 }
 
+CUresult cuGraphCreate(CUgraph* handle, unsigned flags) {
+  return guarded([&](State& s) {
+    require(flags == 0, "a graph takes no flags");
+    deref(handle) = s.graphs.add(std::make_shared<Graph>(&s.current()));
+  });
+}
+
 CUresult cuGraphDestroy(CUgraph handle) {
   return guarded([&](State& s) {
     s.graphs.at(handle, CUDA_ERROR_INVALID_VALUE);
@@ -163,7 +210,8 @@ CUresult cuGraphInstantiate(CUgraphExec* handle, CUgraph graph_handle, unsigned 
     if (graph.use_count() > 1 && !(graph->allocated.empty() && graph->freed.empty()))
       fail(CUDA_ERROR_NOT_SUPPORTED, "a graph that allocates or frees can have one executable");
     const bool frees = flags & CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH;
-    deref(handle) = s.executables.add(std::make_shared<Executable>(&context, graph, frees));
+    deref(handle) =
+        s.executables.add(std::make_shared<Executable>(&context, graph, graph->schedule(), frees));
   });
 }
 
@@ -185,7 +233,7 @@ CUresult cuGraphLaunch(CUgraphExec handle, CUstream stream_handle) {
     for (const auto& block : graph.allocated)
       require(executable.frees_on_launch || !s.live_graph_blocks.contains(block->address),
               "memory that the graph's last launch allocated has not been freed");
-    const auto run = [nodes = graph.nodes] {
+    const auto run = [nodes = executable.schedule] {
       for (const auto& node : nodes)
         node();
     };

@@ -71,6 +71,23 @@ std::vector<std::byte> copy_parameters(const Program& program, void** pointers, 
   return bytes;
 }
 
+std::function<void()> checked_launch(State& s, const Function& function, Dim3 grid, Dim3 block,
+                                     unsigned shared_bytes, void** parameters, void** extra) {
+  Launch launch{function.program,
+                grid,
+                block,
+                shared_bytes,
+                copy_parameters(*function.program, parameters, extra),
+                function.context->device,
+                s.schedule};
+  check_shape(function, launch);
+  return [&s, launch = std::move(launch)] {
+    const Outcome outcome = run(launch, s.memory);
+    s.profile.add(*launch.program, outcome.counters);
+    s.last_launch = outcome.totals;
+  };
+}
+
 } // namespace
 
 CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, unsigned grid_z,
@@ -81,19 +98,21 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
     const Function& function = *s.functions.at(handle);
     if (function.context != &stream.context() || function.context != &s.current())
       fail(CUDA_ERROR_INVALID_HANDLE, "{} was loaded in another context", function.program->name);
-    Launch launch{function.program,
-                  {grid_x, grid_y, grid_z},
-                  {block_x, block_y, block_z},
-                  shared_bytes,
-                  copy_parameters(*function.program, parameters, extra),
-                  function.context->device,
-                  s.schedule};
-    check_shape(function, launch);
-    stream.submit({[&s, launch = std::move(launch)] {
-      const Outcome outcome = run(launch, s.memory);
-      s.profile.add(*launch.program, outcome.counters);
-      s.last_launch = outcome.totals;
-    }});
+    stream.submit({checked_launch(s, function, {grid_x, grid_y, grid_z},
+                                  {block_x, block_y, block_z}, shared_bytes, parameters, extra)});
+  });
+}
+
+CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* dependencies,
+                              size_t count, const CUDA_KERNEL_NODE_PARAMS* parameters) {
+  return guarded([&](State& s) {
+    const CUDA_KERNEL_NODE_PARAMS& p = deref(parameters);
+    CUgraphNode& added = deref(node);
+    added = add_node(graph, dependencies, count,
+                     checked_launch(s, *s.functions.at(p.func, CUDA_ERROR_INVALID_VALUE),
+                                    {p.gridDimX, p.gridDimY, p.gridDimZ},
+                                    {p.blockDimX, p.blockDimY, p.blockDimZ}, p.sharedMemBytes,
+                                    p.kernelParams, p.extra));
   });
 }
 

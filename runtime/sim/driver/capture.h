@@ -1,8 +1,9 @@
-// Stream capture, and the graphs that it makes.
+// Graphs, and the stream capture that makes them.
 #pragma once
 
 #include "runtime/sim/driver/stream.h"
 
+#include <deque>
 #include <map>
 #include <set>
 #include <thread>
@@ -21,9 +22,18 @@ struct GraphBlock {
 };
 
 struct Graph {
+  struct Node {
+    std::function<void()> work;
+    /// The positions of the nodes that it follows, which were all added before it.
+    std::vector<size_t> after;
+  };
+
+  /// Its nodes' work in an order that respects every edge, and otherwise puts the last added first.
+  std::vector<std::function<void()>> schedule() const;
+
   Context* context;
-  /// In the order that they were captured, which respects every edge.
-  std::vector<std::function<void()>> nodes;
+  /// A deque, since a node's handle is its address.
+  std::deque<Node> nodes;
   std::vector<std::shared_ptr<GraphBlock>> allocated;
   std::set<uint64_t> freed;
 };
@@ -31,6 +41,8 @@ struct Graph {
 struct Executable {
   Context* context;
   std::shared_ptr<const Graph> graph;
+  /// As it was when the graph was instantiated.
+  std::vector<std::function<void()>> schedule;
   bool frees_on_launch;
   Marker last_launch;
 };
@@ -59,6 +71,9 @@ struct Capture {
   std::vector<std::shared_ptr<Stream>> departed;
   Graph graph;
 };
+
+CUgraphNode add_node(CUgraph graph, const CUgraphNode* dependencies, size_t count,
+                     std::function<void()> work);
 
 /// For a call that capture would not see, and so may be unsafe: throws if the modes of the captures
 /// and of this thread prohibit it.

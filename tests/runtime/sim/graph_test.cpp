@@ -74,6 +74,41 @@ TEST_CASE("captured work runs only when its graph is launched") {
   CHECK(c.counter.read()[0] == 4);
 }
 
+TEST_CASE("a built graph follows its edges, and shows a missing one") {
+  const Gpu gpu;
+  const Kernel kernel(module_with("red.global.add.u32 [%mine], 1;"));
+  Array<uint32_t> counter{Words{0}};
+  CUcontext context = nullptr;
+  ok(cuCtxGetCurrent(&context));
+  for (const int edges : {1, 0}) {
+    CUgraph graph = nullptr;
+    CUgraphNode set = nullptr, add = nullptr;
+    ok(cuGraphCreate(&graph, 0));
+    CUDA_MEMSET_NODE_PARAMS fill{counter.address, 0, 7, 4, 1, 1};
+    ok(cuGraphAddMemsetNode(&set, graph, nullptr, 0, &fill, context));
+    CUdeviceptr address = counter.address;
+    void* argument = &address;
+    const CUDA_KERNEL_NODE_PARAMS launch{kernel.function, 1, 1, 1, 1, 1, 1, 0, &argument};
+    ok(cuGraphAddKernelNode(&add, graph, &set, edges, &launch));
+    // The node has copied it.
+    address = 0;
+    CUgraphExec executable = nullptr;
+    ok(cuGraphInstantiate(&executable, graph, 0));
+    // The executable does not see what the graph gains later.
+    ok(cuGraphAddMemsetNode(&set, graph, &add, 1, &fill, context));
+    ok(cuGraphLaunch(executable, nullptr));
+    ok(cuCtxSynchronize());
+    CHECK(counter.read()[0] == (edges ? 8 : 7));
+
+    for (const std::array after : {std::array{add, add}, std::array{add, CUgraphNode()}})
+      CHECK(cuGraphAddMemsetNode(&set, graph, after.data(), 2, &fill, context) ==
+            CUDA_ERROR_INVALID_VALUE);
+    fill.elementSize = 8;
+    CHECK(cuGraphAddMemsetNode(&set, graph, nullptr, 0, &fill, context) ==
+          CUDA_ERROR_INVALID_VALUE);
+  }
+}
+
 TEST_CASE("a call that a capture forbids fails, and invalidates it") {
   const auto refused = [](CUresult expected, const std::function<CUresult(Capturing&)>& call) {
     Capturing c;

@@ -82,7 +82,7 @@ public:
   /// New tensors for the outputs of a run on these inputs.
   NamedTensors allocate_outputs(const NamedTensors& inputs);
   /// Allocates nothing. The outputs may overlap nothing. On a GPU, the second run with the
-  /// same shapes and addresses is captured as a CUDA graph, which later ones replay.
+  /// same shapes and addresses is recorded as a CUDA graph, which later ones replay.
   void run_into(const NamedTensors& outputs, const NamedTensors& inputs);
   NamedTensors run(const NamedTensors& inputs);
 

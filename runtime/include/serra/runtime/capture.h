@@ -27,6 +27,7 @@ public:
   void launch(const Stream& stream) const;
 
 private:
+  friend class GraphBuilder;
   struct Impl;
   explicit CapturedWork(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
 
