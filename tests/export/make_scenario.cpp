@@ -92,6 +92,22 @@ TEST_CASE("make the scenario", "[.][scenario]") {
   exporter.save(std::getenv(scenario::file_variable));
 }
 
+TEST_CASE("make attention that has several tilings", "[.][tilings]") {
+  Exporter exporter = exporter_from_environment();
+  exporter.add([](const Stream& stream) {
+    for (const auto& [width, options] :
+         {std::pair(128, AttentionOptions{.causal = true}), {16, {.longest = 1000}}}) {
+      const JaggedTensor x{Tensor::placeholder({}, DType::bf16, {5, 2, width}),
+                           Tensor::placeholder({}, DType::i64, {3})};
+      const JaggedTensor keys{x.values, Tensor::placeholder({}, DType::i32, {3})};
+      const AttentionProblem problem = jagged_attention_problem(x, keys, x.values, options);
+      problem.output(stream);
+      problem.backward(stream, problem.forward(stream), x.values);
+    }
+  });
+  exporter.save(std::getenv(scenario::file_variable));
+}
+
 TEST_CASE("make the ranking model", "[.][ranking]") {
   const std::string path = std::getenv(scenario::file_variable);
   const ranking::Network network;

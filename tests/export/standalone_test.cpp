@@ -84,6 +84,18 @@ void check_scenario(const Export& file, const Stream& stream) {
         Values{1, 2, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0, 2, 4, 0, 0, 0, 0, 0, 0});
 }
 
+/// Five backward products and seven, and then the tiles of long segments and of short ones.
+void check_tilings(const Stream& stream) {
+  for (const bool specializes : {false, true}) {
+    set_warp_specialization(specializes);
+    check_against_model(
+        stream, trial_of(stream, {DType::bf16, {140, 3}, {150, 9}, 1, 1, 128, {.causal = true}}));
+  }
+  for (const Lengths& lengths : {Lengths{70, 3}, Lengths(256, 2)})
+    check_against_model(
+        stream, trial_of(stream, {DType::bf16, lengths, lengths, 2, 2, 16, {.longest = 100}}));
+}
+
 } // namespace
 
 TEST_CASE("this program has no compiler") {
@@ -107,6 +119,23 @@ DEVICE_TEST_CASE("exported operators, kernels and models run at new lengths", "[
   const JaggedTensor half{Tensor::zeros(stream, DType::bf16, {4, 1, 16}), offsets_of(stream, {4})};
   CHECK_THROWS_WITH(jagged_attention(stream, half, half, half.values, {.causal = true}),
                     says("kernel 'jagged_attention' was not exported for a launch like this"));
+}
+
+GPU_TEST_CASE("an export of attention has every tiling that lengths or settings choose",
+              "[export]") {
+  if (!in_own_process())
+    return;
+  const TemporaryDirectory folder;
+  make("[tilings]", device, folder.path() / "tilings.serra");
+  check_tilings(stream);
+}
+
+TEST_CASE("attention's tilings for sm_80 serve Hopper", "[export][sim][sm_90a]") {
+  if (!in_own_process())
+    return;
+  const TemporaryDirectory folder;
+  make("[tilings]", Device::sim("sm_80"), folder.path() / "tilings.serra");
+  check_tilings(Device::sim("sm_90a"));
 }
 
 DEVICE_TEST_CASE("the exported ranking model runs batches of any size", "[export]") {

@@ -134,6 +134,39 @@ GPU_TEST_CASE("many short segments, which have tiles of their own, match float64
   }
 }
 
+GPU_TEST_CASE("both tilings of their own can be precompiled, captured and replayed",
+              "[attention]") {
+  Lengths few{128, 0, 33}, other{5, 100, 56};
+  few.resize(256, 1);
+  other.resize(256, 1);
+  const AttentionOptions in_turns{.causal = true, .max_length = 400};
+  for (const auto& [batch, next] :
+       {std::pair(Batch{DType::bf16, {140, 9}, {140, 9}, 1, 1, 80, in_turns}, Lengths{3, 146}),
+        {{DType::bf16, few, few, 2, 2, 16, {.longest = 128}}, other}}) {
+    const auto [q, k, v, bias] = trial_of(stream, batch).operands;
+    const Tensor q_offsets = offsets_of(stream, batch.queries);
+    const Tensor k_offsets = offsets_of(stream, batch.keys, DType::i32);
+    const AttentionProblem problem =
+        jagged_attention_problem({q, q_offsets}, {k, k_offsets}, v, batch.options);
+    const auto gradients = [&] { return problem.backward(stream, problem.forward(stream), q); };
+    precompile(gradients);
+    const auto before = jit_statistics().traced;
+    AttentionGradients replayed;
+    const auto graph = CapturedWork::capture(stream, [&] { replayed = gradients(); });
+    CHECK(jit_statistics().traced == before);
+
+    for (const Lengths& lengths : {batch.keys, next}) {
+      copy(stream, q_offsets, offsets_of({}, lengths));
+      copy(stream, k_offsets, offsets_of({}, lengths, DType::i32));
+      graph.launch(stream);
+      const AttentionGradients direct = gradients();
+      for (const auto part :
+           {&AttentionGradients::q, &AttentionGradients::k, &AttentionGradients::v})
+        CHECK((download(replayed.*part) == download(direct.*part)));
+    }
+  }
+}
+
 DEVICE_TEST_CASE("attention wider than a tile has gradients", "[attention]") {
   const AttentionOptions options = {.causal = true, .window = 20};
   for (i64 width : {264, 400})
