@@ -3,7 +3,9 @@
 #include "jit/lib/nvrtc/library.h"
 #include "jit/lib/nvrtc/wrapper.h"
 
+#include <algorithm>
 #include <charconv>
+#include <climits>
 
 namespace serra::jit {
 namespace {
@@ -26,6 +28,24 @@ std::optional<int> number_before(std::string_view log, std::string_view unit) {
   return std::nullopt;
 }
 
+Assembly compile(const Nvrtc& nvrtc, const PtxModule& module, std::string_view arch) {
+  const Wrapper wrapper(module);
+  Nvrtc::Output output = nvrtc.compile(wrapper.source, arch);
+  if (!output.succeeded)
+    fail<InternalError>("NVRTC {} rejected kernel {} for {}:\n{}", nvrtc.version(), module.entry,
+                        arch, output.log);
+  return {std::move(output.cubin), wrapper.restore_file_names(output.ptx), std::move(output.log)};
+}
+
+/// The most programs for a multiprocessor that leave each thread more than `registers`; 0 if a
+/// thread can have no more.
+int programs_with_more_than(int registers, int threads) {
+  // Each of four schedulers has 512 registers for each lane, which its warps take in eights.
+  constexpr int schedulers = 4, pool = 512, unit = 8, most = 255, warp_size = 32;
+  const int warps = schedulers * (pool / (registers / unit * unit + unit));
+  return registers < most ? warps / ((threads + warp_size - 1) / warp_size) : 0;
+}
+
 } // namespace
 
 std::optional<Resources> Assembly::resources() const {
@@ -44,15 +64,23 @@ Assembly assemble(std::string_view ptx, std::string_view entry, std::string_view
   if (!nvrtc || !nvrtc->supports(capability))
     return {.ptx = std::string(ptx)};
 
-  const PtxModule module = PtxModule::parse(ptx);
+  PtxModule module = PtxModule::parse(ptx);
   if (module.entry != entry)
     fail<InternalError>("the PTX of kernel {} defines {} instead", entry, module.entry);
-  const Wrapper wrapper(module);
-  Nvrtc::Output output = nvrtc->compile(wrapper.source, arch);
-  if (!output.succeeded)
-    fail<InternalError>("NVRTC {} rejected kernel {} for {}:\n{}", nvrtc->version(), entry, arch,
-                        output.log);
-  return {std::move(output.cubin), wrapper.restore_file_names(output.ptx), std::move(output.log)};
+  Assembly assembly = compile(*nvrtc, module, arch);
+  if (!module.threads || module.min_blocks || module.max_registers)
+    return assembly;
+  // With no bound, ptxas may spill to fit one more program on a multiprocessor.
+  Resources used = assembly.resources().value_or(Resources());
+  for (int fewer = INT_MAX; used.spill_store_bytes > 0;) {
+    fewer = std::min(fewer - 1, programs_with_more_than(used.registers, module.threads));
+    if (fewer == 0)
+      break;
+    module.min_blocks = fewer;
+    assembly = compile(*nvrtc, module, arch);
+    used = assembly.resources().value_or(Resources());
+  }
+  return assembly;
 }
 
 std::string nvrtc_version() {

@@ -37,7 +37,8 @@ struct SERRA_TEST_API Assembly {
 /// Assembles LLVM's PTX for `arch`, such as "sm_80" or "sm_90a". The module has one kernel, whose
 /// name `entry` is an identifier with a prefix that keeps it from CUDA's own names, and whose
 /// parameters are scalars. All its functions are inlined. Anything else, or PTX that ptxas rejects,
-/// is an InternalError. Thread-safe.
+/// is an InternalError. A kernel that sets no bound on its registers is given more of them until it
+/// does not spill, or has all that it can. Thread-safe.
 SERRA_TEST_API Assembly assemble(std::string_view ptx, std::string_view entry,
                                  std::string_view arch);
 

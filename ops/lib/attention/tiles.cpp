@@ -36,12 +36,21 @@ Tiles Tiling::backward(bool by_key) const {
   // sums. With 16 rows for each warp, a product's result is the next one's operand where it lies.
   const Expr is_wide = columns > 64, is_wide_half = !is_cpu() && is_wide && !is_f32;
   const Expr is_crowded = dtype_ == DType::f16 && real_less(Expr::real(0), in_.dropout);
+  // With no producer, threads hold the copies' addresses too, and 128 keys would make them spill.
+  // Eight warps that share 64 keys have half the sums each, and so room for longer steps.
+  const Expr is_cut = width > columns;
+  const Expr shares_rows =
+      by_key && is_wide_half && select(plan::has_warpgroups(), dtype_ == DType::f16, is_cut);
+  const Expr shared_step =
+      select(plan::has_warpgroups() && !is_crowded && (Expr(in_.is_light) || !is_cut), 64, 32);
   const Expr is_long =
       takes_long_steps() && dtype_ == DType::bf16 && !(Expr(by_key) && in_.window > 0);
   return {select(is_cpu(), select(is_wide, 128, 256),
-                 select(is_wide_half, 128, select(is_wide, 32, 64))),
+                 select(is_wide_half, select(shares_rows, 64, 128), select(is_wide, 32, 64))),
           select(is_cpu(), 64,
-                 select(by_key && (is_wide_half || is_crowded), 16, 32) * select(is_long, 2, 1)),
+                 select(shares_rows, shared_step,
+                        select(by_key && (is_wide_half || is_crowded), 16, 32) *
+                            select(is_long, 2, 1))),
           select(is_wide_half, 8, 4), select(is_long, 3, 2)};
 }
 

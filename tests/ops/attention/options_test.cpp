@@ -56,7 +56,9 @@ DEVICE_TEST_CASE("a soft cap, slopes and dropout combine in both passes", "[atte
       .alibi_slopes = upload(stream, DType::f32, {3, 2}, {0.01, 0.02, 9, 9, 0.3, 0.1}),
       .dropout = 0.25,
       .seed = -7};
-  Trial trial = trial_of(stream, {DType::f32, queries, keys, 2, 1, 16, options});
+  // The second has tiles of its own on Hopper.
+  const auto [dtype, width] = GENERATE(std::pair(DType::f32, 16), std::pair(DType::f16, 128));
+  Trial trial = trial_of(stream, {dtype, queries, keys, 2, 1, width, options});
   // The CPU's mask, at other lengths of keys and other widths.
   const Values mask = dropout_mask({}, queries, 2, 64, 0.25, -7);
   const Locate place = jagged_rows(queries, 2, 64);

@@ -69,6 +69,13 @@ GPU_TEST_CASE("at width 128, which has tiles of its own, both passes match float
                         trial_of(stream, {DType::bf16, queries, keys, 2, 1, 128, options, 9}));
 }
 
+GPU_TEST_CASE("in f16 at width 128, where warps may share keys, both passes match float64",
+              "[attention]") {
+  check_against_model(
+      stream,
+      trial_of(stream, {DType::f16, {130, 0, 20}, {150, 3, 64}, 2, 1, 128, {.causal = true}, 9}));
+}
+
 GPU_TEST_CASE("programs that share dQ add to it in one order, and no bad offset stalls them",
               "[attention]") {
   const AttentionOptions options = {.causal = true, .max_length = 400};
@@ -336,6 +343,36 @@ TEST_CASE("on sm_90a the backward pass at width 128 has five products, and spill
     CHECK_THAT(kernel.ptx, says("cp.reduce.async.bulk") && says("cp.async.mbarrier.arrive"));
     CHECK(kernel.spill_bytes == 0);
   }
+}
+
+TEST_CASE("on sm_90a the backward pass in f16 spills nothing, with dropout or at width 256",
+          "[attention][sim][sm_90a]") {
+  const Stream stream = Stream::create(Device::sim("sm_90a"));
+  for (const auto& [width, dropout] : {std::pair(128, 0.1), {256, 0.0}}) {
+    const Tensor x = Tensor::placeholder(stream.device(), DType::f16, {1000, 8, width});
+    const JaggedTensor rows = {x, Tensor::placeholder(stream.device(), DType::i32, {9})};
+    const AttentionProblem problem =
+        jagged_attention_problem(rows, rows, x, {.dropout = dropout, .seed = 1});
+    const std::size_t before = compiled_kernels().size();
+    precompile([&] { problem.backward(stream, problem.infer(), x); });
+    const std::vector<CompiledKernel> kernels = compiled_kernels();
+    REQUIRE(kernels.size() >= before + 2);
+    for (const CompiledKernel& kernel : std::span(kernels).subspan(before))
+      CHECK(kernel.spill_bytes == 0);
+  }
+}
+
+TEST_CASE("a kernel that ptxas would spill to fit one more program is given more registers",
+          "[attention][sim][sm_90a]") {
+  // Left to itself, ptxas 13.0 stays at 168 registers here, and spills 12 bytes.
+  const Stream stream = Stream::create(Device::sim("sm_90a"));
+  const Tensor x = Tensor::placeholder(stream.device(), DType::f16, {100000, 32});
+  const Tensor offsets = Tensor::placeholder(stream.device(), DType::i32, {9});
+  precompile(
+      [&] { jagged_flash_attention_basic_problem(x, x, x, offsets, 1000, true).forward(stream); });
+  const CompiledKernel kernel = compiled_kernels().back();
+  CHECK(kernel.name == "jagged_flash_attention_masked");
+  CHECK(kernel.spill_bytes == 0);
 }
 
 DEVICE_TEST_CASE("a mean of values near the largest does not overflow", "[attention]") {
