@@ -13,9 +13,7 @@ inline constexpr int tensor_maps_cuda = 12070;
 inline constinit bool (*compiler_specializes)(const Settings&) = nullptr;
 
 inline bool runs_specialized(Device device, const Settings& settings) {
-  int driver = 0;
-  SERRA_CUDA_CALL(cuda::Driver::of(device), cuDriverGetVersion, &driver);
-  return settings.warp_specialization && driver >= tensor_maps_cuda;
+  return settings.warp_specialization && cuda::Driver::of(device).version() >= tensor_maps_cuda;
 }
 
 /// Whether a kernel that qualifies will have a producer, be it compiled here or exported.

@@ -46,11 +46,10 @@ Driver::Driver(DeviceKind kind, bool& has_gpu) {
   const CUresult status = api_.cuInit(0);
   has_gpu = status != CUDA_ERROR_NO_DEVICE && status != CUDA_ERROR_STUB_LIBRARY;
   check(status, "cuInit");
-  int version = 0;
-  SERRA_CUDA_CALL(*this, cuDriverGetVersion, &version);
-  if (version < least_version)
-    fail<DeviceError>("it is for CUDA {}.{}, and Serra needs {}.0 or later", version / 1000,
-                      version % 1000 / 10, least_version / 1000);
+  SERRA_CUDA_CALL(*this, cuDriverGetVersion, &version_);
+  if (version_ < least_version)
+    fail<DeviceError>("it is for CUDA {}.{}, and Serra needs {}.0 or later", version_ / 1000,
+                      version_ % 1000 / 10, least_version / 1000);
 
   SERRA_DRIVER_FUNCTIONS(SERRA_RESOLVE_FUNCTION)
   if (simulated) {

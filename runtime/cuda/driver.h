@@ -65,6 +65,8 @@ public:
   static std::string_view obstacle();
 
   const Api& api() const { return api_; }
+  /// Such as 12070 for CUDA 12.7.
+  int version() const { return version_; }
   int device_count() const { return device_count_; }
   CUdevice handle(Device device) const;
   int attribute(Device device, CUdevice_attribute attribute) const;
@@ -85,6 +87,7 @@ private:
   Driver(DeviceKind kind, bool& has_gpu);
 
   Api api_{};
+  int version_ = 0;
   int device_count_ = 0;
 };
 

@@ -102,7 +102,7 @@ Target Target::of(Device device, const Settings& settings) {
                       oldest_gpu.name);
   return {.capability = capability,
           .shared_limit = static_cast<i64>(device.shared_memory_limit()),
-          .specializes = may_specialize(settings) && runs_specialized(device, settings)};
+          .specializes = jit::specializes(device, settings)};
 }
 
 bool may_specialize(const Settings& settings) {
