@@ -1,6 +1,7 @@
 // The GPU kernel's entry point, and the dispatch of each op.
 
 #include "mlir/lib/Gpu/Partitions.h"
+#include "mlir/lib/Gpu/PendingGroups.h"
 #include "mlir/lib/Gpu/SharedAccess.h"
 #include "mlir/lib/Gpu/ThreadLowering.h"
 #include "serra/mlir/Analysis/Flow.h"
@@ -197,6 +198,9 @@ void ThreadLowering::run() {
 }
 
 Type ThreadLowering::lowerType(Type type) {
+  // Nothing reads a token's bit, so LLVM drops it from the loops that carry it.
+  if (isa<TokenType>(type))
+    return b.getI1Type();
   return isa<PointerType>(type) ? b.pointerType(kGlobalSpace) : type;
 }
 
@@ -340,8 +344,11 @@ void ThreadLowering::lowerOp(Operation* op) {
       .Case([&](AsyncGatherOp copy) { lowerAsyncGather(copy); })
       .Case([&](SharedLoadOp load) { lowerSharedLoad(load); })
       .Case([&](AsyncCopyOp copy) { lowerAsyncCopy(copy); })
-      .Case([&](AsyncCommitOp) { NVVM::CpAsyncCommitGroupOp::create(b); })
-      .Case([&](AsyncWaitOp wait) { NVVM::CpAsyncWaitGroupOp::create(b, wait.getPending()); })
+      .Case([&](AsyncCommitOp commit) {
+        NVVM::CpAsyncCommitGroupOp::create(b);
+        setScalar(commit, b.boolean(false));
+      })
+      .Case([&](AsyncWaitOp wait) { NVVM::CpAsyncWaitGroupOp::create(b, pendingGroups(wait)); })
       .Case([&](BarrierOp) { synchronize(); })
       .Case([&](PartitionsOp parts) { lowerPartitions(parts); })
       .Case([&](TensorMapOp map) { lowerTensorMap(map); })

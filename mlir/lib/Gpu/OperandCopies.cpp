@@ -44,9 +44,8 @@ unsigned copyLength(Operation* load, IndexAnalysis& indices) {
                                     : indices.accessLength(cast<LoadOp>(load)));
   while (gather && !indices.isConstant(gather.getMask(), length))
     length /= 2;
-  bool zeroFill = matchPattern(fill, m_Zero()) || matchPattern(fill, m_PosZeroFloat());
   bool isWorthIt = length * elementBytes(tile.getType()) >= kMinCopyBytes && layout.copyMask() == 0;
-  return zeroFill && isWorthIt ? length : 0;
+  return hasZeroBits(fill) && isWorthIt ? length : 0;
 }
 
 void makeCopy(Operation* load, unsigned length) {
@@ -60,9 +59,7 @@ void makeCopy(Operation* load, unsigned length) {
     buffer.getDefiningOp()->moveBefore(load);
     store.erase();
   } else {
-    LinearLayout layout = swizzledLayout(type, layoutOf(type), layoutOf(type));
-    buffer = AllocOp::create(b, SharedType::get(b.getContext(), 1, type.dropEncoding(),
-                                                LayoutAttr::get(b.getContext(), layout)));
+    buffer = AllocOp::create(b, 1, type, swizzledLayout(type, layoutOf(type), layoutOf(type)));
     tile.replaceAllUsesWith(SharedLoadOp::create(b, type, buffer, Value()));
   }
   if (auto gather = dyn_cast<GatherOp>(load)) {

@@ -1,8 +1,8 @@
 // With S stages, a loop's copies run S - 1 trips ahead of the dots that read them:
 //
-//     copy trips 0 ... S - 2, a group each
+//     copy trips 0 ... S - 2                    each gives a token, which the loop carries
 //     for each trip i:
-//       wait until S - 2 groups are pending     trip i has landed
+//       wait for the token of trip i
 //       copy trip i + S - 1                     into the stage that trip i - 1 read
 //       compute from stage i mod S
 //
@@ -61,17 +61,21 @@ public:
       : loop(loop), copies(std::move(copies)), stages(stages), b(loop) {}
 
   void run() {
-    for (Operation& op : llvm::make_early_inc_range(*loop.getBody()))
+    for (Operation& op : llvm::make_early_inc_range(llvm::reverse(*loop.getBody())))
       if (isa<AsyncCommitOp, AsyncWaitOp>(op))
         op.erase();
-    emitPrologue();
+    Values first = emitPrologue();
     awaited.append(buffers);
-    Value stage = addStageCounter();
+    Value stage = carry(first);
+    Values tokens(loop.getRegionIterArgs().take_back(first.size()));
 
     b.setInsertionPointAfterValue(stage);
-    AsyncWaitOp::create(b, awaited, stages - 2);
+    AsyncWaitOp::create(b, tokens.front(), awaited);
     Value previous = b.select(b.isZero(stage), b.i32(stages - 1), b.add(stage, -1));
-    emitCopies(loop.getInductionVar(), stages - 1, previous);
+    tokens.push_back(emitCopies(loop.getInductionVar(), stages - 1, previous));
+    for (auto [yielded, token] : llvm::zip(loop.getYieldedValuesMutable()->take_back(first.size()),
+                                           llvm::drop_begin(tokens)))
+      yielded.set(token);
     for (Operation* copy : copies)
       copy->erase();
     // What made the addresses of this trip's own copies is unused now.
@@ -91,7 +95,7 @@ public:
 
     // The empty copies still write zeros, which must land before their bytes are reused.
     b.setInsertionPointAfter(loop);
-    AsyncWaitOp::create(b, awaited, 0);
+    AsyncWaitOp::create(b, loop.getResults().back(), awaited);
   }
 
 private:
@@ -110,7 +114,8 @@ private:
     return {later, b.less(counter, end)};
   }
 
-  void emitPrologue() {
+  /// Gives the token of each trip that it copies.
+  Values emitPrologue() {
     // What the loop keeps is copied earlier, so the loop's own waits can stand in for its wait.
     if (auto wait = dyn_cast_if_present<AsyncWaitOp>(loop->getPrevNode())) {
       awaited = wait.getBuffers();
@@ -120,25 +125,29 @@ private:
       auto one = cast<SharedType>(copiedBuffer(copy).getType());
       Operation* old = copiedBuffer(copy).getDefiningOp();
       b.setLoc(old->getLoc());
-      buffers.push_back(AllocOp::create(
-          b, SharedType::get(b.getContext(), stages, one.getTile(), one.getLayout())));
+      buffers.push_back(AllocOp::create(b, stages, one.getTile(), one.getLayout().getValue()));
       old->replaceAllUsesWith(ValueRange(buffers.back()));
       old->erase();
     }
+    Values tokens;
     for (unsigned trip = 0; trip + 1 < stages; ++trip)
-      emitCopies(loop.getLowerBound(), trip, b.i32(trip));
+      tokens.push_back(emitCopies(loop.getLowerBound(), trip, b.i32(trip)));
+    return tokens;
   }
 
-  Value addStageCounter() {
+  /// Makes the loop carry a counter of stages, which it gives, and then the tokens as they are.
+  Value carry(Values tokens) {
     IRRewriter rewriter(b.getContext());
-    auto advance = [&](OpBuilder& builder, Location loc, ArrayRef<BlockArgument> stage) {
+    auto advance = [&](OpBuilder& builder, Location loc, ArrayRef<BlockArgument> carried) {
       Emitter inside(loc, builder);
-      Value next = inside.add(stage.front(), 1);
-      return SmallVector<Value>{
-          inside.select(inside.less(next, inside.i32(stages)), next, inside.i32(0))};
+      Value next = inside.add(carried.front(), 1);
+      SmallVector<Value> yielded(carried);
+      yielded.front() = inside.select(inside.less(next, inside.i32(stages)), next, inside.i32(0));
+      return yielded;
     };
-    loop = cast<scf::ForOp>(*loop.replaceWithAdditionalYields(rewriter, b.i32(0), false, advance));
-    return loop.getRegionIterArgs().back();
+    tokens.insert(tokens.begin(), b.i32(0));
+    loop = cast<scf::ForOp>(*loop.replaceWithAdditionalYields(rewriter, tokens, false, advance));
+    return loop.getRegionIterArgs().take_back(tokens.size()).front();
   }
 
   Value predict(Value value, IRMapping& trip, Value exists) {
@@ -150,7 +159,7 @@ private:
     return trip.lookup(value);
   }
 
-  void emitCopies(Value counter, unsigned trips, Value stage) {
+  Value emitCopies(Value counter, unsigned trips, Value stage) {
     auto [later, exists] = ahead(counter, trips);
     IRMapping trip;
     trip.map(loop.getInductionVar(), later);
@@ -167,7 +176,7 @@ private:
       copy->moveBefore(b.getBlock(), b.getInsertionPoint());
       copy->getOpOperands().back().set(stage);
     }
-    AsyncCommitOp::create(b);
+    return AsyncCommitOp::create(b);
   }
 
   scf::ForOp loop;

@@ -2,6 +2,8 @@
 
 #include "serra/mlir/Analysis/IndexAnalysis.h"
 
+#include "mlir/IR/Matchers.h"
+
 namespace mlir::tile {
 namespace {
 
@@ -14,6 +16,10 @@ bool isInSpan(ArrayRef<unsigned> bases, unsigned vector) {
 }
 
 } // namespace
+
+bool hasZeroBits(Value fill) {
+  return matchPattern(fill, m_Zero()) || matchPattern(fill, m_PosZeroFloat());
+}
 
 SharedAccess SharedAccess::plan(const LinearLayout& registers, unsigned bytes, unsigned adjacent,
                                 bool isRead) {

@@ -9,6 +9,9 @@ namespace mlir::tile {
 /// cp.async moves 4, 8 or 16 bytes.
 constexpr unsigned kMinCopyBytes = 4;
 
+/// Whether `fill` is what a copy to shared memory puts outside its array.
+bool hasZeroBits(Value fill);
+
 struct SharedAccess {
   enum Kind { Vector, Matrix, TransposedMatrix };
 
@@ -26,6 +29,10 @@ struct SharedAccess {
 
 /// How many elements, up to 16 bytes, a buffer's layout keeps together and in order.
 unsigned adjacentElements(SharedType type);
+
+inline LinearLayout rowMajorLayout(RankedTensorType tile) {
+  return {bitsOf(tile.getNumElements() - 1)};
+}
 
 /// A row-major layout of `tile` that XORs high index bits into the bank's, so that neither the
 /// writer nor the readers meet bank conflicts where that can be avoided.

@@ -27,13 +27,8 @@ namespace mlir::tile {
 
 namespace {
 
-Value allocate(Emitter& b, unsigned stages, RankedTensorType tile, const LinearLayout& layout) {
-  return AllocOp::create(b, SharedType::get(b.getContext(), stages, tile.dropEncoding(),
-                                            LayoutAttr::get(b.getContext(), layout)));
-}
-
 Value allocateVector(Emitter& b, unsigned stages, RankedTensorType vector) {
-  return allocate(b, stages, vector, {bitsOf(vector.getNumElements() - 1)});
+  return AllocOp::create(b, stages, vector, rowMajorLayout(vector));
 }
 
 class Specializer {
@@ -67,8 +62,9 @@ public:
       OfferOp::create(here, add.getValue(), routes[add].channel);
       add.erase();
     }
+    consumers->walk([](AsyncWaitOp wait) { wait.erase(); });
     consumers->walk([](Operation* op) {
-      if (startsCopies(op) || isa<AsyncWaitOp>(op) || (isa<AllocOp>(op) && op->use_empty()))
+      if (startsCopies(op) || (isa<AllocOp>(op) && op->use_empty()))
         op->erase();
     });
   }
@@ -85,8 +81,8 @@ private:
       Operation* old = transfer.copy.getBuffer().getDefiningOp();
       SharedType one = transfer.copy.getBuffer().getType();
       b.setLoc(old->getLoc());
-      Value channel = channels.emplace_back(
-          allocate(b, transfer.loop ? stages : 1, one.getTile(), one.getLayout().getValue()));
+      Value channel = channels.emplace_back(AllocOp::create(
+          b, transfer.loop ? stages : 1, one.getTile(), one.getLayout().getValue()));
       old->replaceAllUsesWith(ValueRange(channel));
       routes[transfer.copy] = {channel};
       for (LoadOp load : transfer.passengers)
@@ -96,7 +92,7 @@ private:
       RankedTensorType tile = add.getTileType();
       unsigned width = std::min<int64_t>(tile.getDimSize(1), kMaxPanelBytes / elementBytes(tile));
       b.setLoc(add.getLoc());
-      routes[add] = {channels.emplace_back(allocate(b, 1, tile, panelLayout(tile, width)))};
+      routes[add] = {channels.emplace_back(AllocOp::create(b, 1, tile, panelLayout(tile, width)))};
     }
     return channels;
   }
@@ -171,8 +167,9 @@ struct SpecializeWarps : impl::SpecializeWarpsBase<SpecializeWarps> {
     if (getOperation().walk(needsCopies).wasInterrupted())
       return markAllAnalysesPreserved();
     // Take the deepest pipeline that fits in shared memory, with the additions if one fits.
+    bool hasAdditions = !collect<OrderedAddOp>(getOperation()).empty();
     for (bool takesAdditions : {true, false})
-      for (unsigned depth = stages; depth >= 2; --depth) {
+      for (unsigned depth = stages; depth >= 2 && (hasAdditions || !takesAdditions); --depth) {
         OwningOpRef<func::FuncOp> trial = getOperation().clone();
         FailureOr<Transfers> transfers = Transfers::find(*trial, takesAdditions);
         if (failed(transfers))

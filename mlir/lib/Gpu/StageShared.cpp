@@ -8,7 +8,6 @@
 #include "serra/mlir/Analysis/IndexAnalysis.h"
 #include "serra/mlir/Passes.h"
 
-#include "mlir/IR/Matchers.h"
 #include "llvm/ADT/MapVector.h"
 
 namespace mlir::tile {
@@ -16,11 +15,6 @@ namespace mlir::tile {
 #include "serra/mlir/Passes.h.inc"
 
 namespace {
-
-Value allocate(Emitter& b, RankedTensorType tile, const LinearLayout& layout) {
-  return AllocOp::create(b, SharedType::get(b.getContext(), 1, tile.dropEncoding(),
-                                            LayoutAttr::get(b.getContext(), layout)));
-}
 
 /// What the readers of a buffer ask of its layout.
 struct Readers {
@@ -38,9 +32,9 @@ struct Readers {
   }
 
   Value allocateFor(Emitter& b, RankedTensorType tile) const {
-    return allocate(b, tile,
-                    panelWidth ? panelLayout(tile, panelWidth)
-                               : swizzledLayout(tile, layoutOf(tile), layouts));
+    return AllocOp::create(b, 1, tile,
+                           panelWidth ? panelLayout(tile, panelWidth)
+                                      : swizzledLayout(tile, layoutOf(tile), layouts));
   }
 };
 
@@ -104,17 +98,15 @@ public:
     // Later dots first, since the buffers are found by tiles that may be earlier dots' results.
     for (DotOp dot : llvm::reverse(dots))
       replaceDot(dot, buffers);
-    for (AsyncCopyOp copy : copies)
-      waitBeforeFirstUse(copy);
+    for (auto [copy, token] : copies)
+      waitBeforeFirstUse(copy, token);
   }
 
 private:
   bool canCopyAsync(LoadOp load) {
     unsigned length = std::min(indices.accessLength(load), layoutOf(load.getType()).runLength());
-    bool zeroFill =
-        matchPattern(load.getFill(), m_Zero()) || matchPattern(load.getFill(), m_PosZeroFloat());
     // It may still be reading until the block that holds it ends.
-    return zeroFill && length * elementBytes(load.getType()) >= kMinCopyBytes &&
+    return hasZeroBits(load.getFill()) && length * elementBytes(load.getType()) >= kMinCopyBytes &&
            onlyFeedsDots(load) && !isWrittenIn(load->getParentOp(), load.getBase());
   }
 
@@ -126,11 +118,11 @@ private:
       return storeToShared(b, tile, readers);
     RankedTensorType type = load.getType();
     Value buffer = readers.allocateFor(b, type);
-    copies.push_back(AsyncCopyOp::create(b, load.getBase(), load.getIndex(), load.getShape(),
-                                         load.getStrides(), buffer, b.i32(0), type));
+    auto copy = AsyncCopyOp::create(b, load.getBase(), load.getIndex(), load.getShape(),
+                                    load.getStrides(), buffer, b.i32(0), type);
     if (load->hasAttr(kRecoveredAttr))
-      copies.back()->setAttr(kRecoveredAttr, b.getUnitAttr());
-    AsyncCommitOp::create(b);
+      copy->setAttr(kRecoveredAttr, b.getUnitAttr());
+    copies.emplace_back(copy, AsyncCommitOp::create(b));
     return buffer;
   }
 
@@ -164,28 +156,25 @@ private:
   }
 
   /// The wait stays in the copy's block, so that a copy made before a loop is awaited once.
-  static void waitBeforeFirstUse(AsyncCopyOp copy) {
+  static void waitBeforeFirstUse(AsyncCopyOp copy, Value token) {
     Block* block = copy->getBlock();
     Operation* first = block->getTerminator();
     for (Operation* user : copy.getBuffer().getUsers())
       if (Operation* sibling = block->findAncestorOpInBlock(*user);
           user != copy && sibling->isBeforeInBlock(first))
         first = sibling;
-    // Groups land in order, so those committed since need not have.
-    auto between = llvm::make_range(std::next(copy->getIterator()), first->getIterator());
-    unsigned later = llvm::count_if(between, llvm::IsaPred<AsyncCommitOp>) - 1;
     if (auto wait = dyn_cast<AsyncWaitOp>(first->getPrevNode())) {
       wait.getBuffersMutable().append(copy.getBuffer());
-      wait.setPending(std::min(wait.getPending(), later));
+      wait.getTokensMutable().append(token);
       return;
     }
     Emitter b(first);
-    AsyncWaitOp::create(b, copy.getBuffer(), later);
+    AsyncWaitOp::create(b, token, copy.getBuffer());
   }
 
   func::FuncOp kernel;
   IndexAnalysis indices;
-  SmallVector<AsyncCopyOp> copies;
+  SmallVector<std::pair<AsyncCopyOp, Value>> copies;
 };
 
 void stageConversion(ConvertLayoutOp op) {
@@ -198,35 +187,11 @@ void stageConversion(ConvertLayoutOp op) {
   op.erase();
 }
 
-/// Of the threads that hold copies of an element only one does the update, and tells the others.
-void shareOldValues(AtomicOp op) {
-  LinearLayout layout = layoutOf(op.getType());
-  if (layout.copyMask() == 0 || op->use_empty())
-    return;
-  SmallVector<OpOperand*> uses(llvm::make_pointer_range(op->getUses()));
-  Emitter b(op->getNextNode());
-  b.setLoc(op.getLoc());
-  Value shared = SharedLoadOp::create(b, op.getType(), storeToShared(b, op, {{layout}}), Value());
-  for (OpOperand* use : uses)
-    use->set(shared);
-}
-
-/// The thread that makes an ordered update speaks for all of the program's.
-void orderThreads(AtomicOp op) {
-  Emitter b(op);
-  if (op.getRelease())
-    BarrierOp::create(b);
-  b.setInsertionPointAfter(op);
-  // Sharing the old values takes a barrier anyway.
-  if (op.getAcquire() && (layoutOf(op.getType()).copyMask() == 0 || op->use_empty()))
-    BarrierOp::create(b);
-}
-
 template <class Op>
 void giveScratchTile(Op op) {
   Emitter b(op);
   if (RankedTensorType tile = scratchTile(op))
-    op.getScratchMutable().assign(allocate(b, tile, {bitsOf(tile.getNumElements() - 1)}));
+    op.getScratchMutable().assign(AllocOp::create(b, 1, tile, rowMajorLayout(tile)));
 }
 
 template <class Op>
@@ -236,8 +201,8 @@ void giveScratch(Op op) {
     return;
   Emitter b(op);
   int64_t bytes = llvm::PowerOf2Ceil(cells.count * cells.bytes * op.getNumResults());
-  op.getScratchMutable().assign(
-      allocate(b, RankedTensorType::get({bytes}, b.getI8Type()), {bitsOf(bytes - 1)}));
+  auto type = RankedTensorType::get({bytes}, b.getI8Type());
+  op.getScratchMutable().assign(AllocOp::create(b, 1, type, rowMajorLayout(type)));
 }
 
 struct StageShared : impl::StageSharedBase<StageShared> {
@@ -256,10 +221,5 @@ struct StageShared : impl::StageSharedBase<StageShared> {
 };
 
 } // namespace
-
-void stageAtomic(AtomicOp op) {
-  orderThreads(op);
-  shareOldValues(op);
-}
 
 } // namespace mlir::tile

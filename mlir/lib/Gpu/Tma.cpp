@@ -7,6 +7,7 @@
 // A matrix that no map can describe, such as an empty one or one of repeated rows, is copied by the
 // warp's own threads instead. So is a store that starts before its matrix, which TMA cannot make.
 
+#include "mlir/lib/Gpu/AsmOperands.h"
 #include "mlir/lib/Gpu/Channel.h"
 #include "mlir/lib/Gpu/Partitions.h"
 #include "mlir/lib/Gpu/SharedAccess.h"
@@ -122,7 +123,7 @@ void addByThreads(Emitter& b, const Channel& channel, SharedType type, Value sta
 }
 
 /// The statement that moves a stage by TMA. Its first operand is the map.
-class Boxes {
+class Boxes : public AsmOperands {
 public:
   Boxes(Emitter& b, SharedType type, Value stage, Value map, Value row, Value column) : b(b) {
     add(LLVM::AddrSpaceCastOp::create(b, b.pointerType(), map), "l");
@@ -140,13 +141,6 @@ public:
       }
   }
 
-  /// The name of a new operand.
-  std::string add(Value operand, StringRef constraint) {
-    operands.push_back(operand);
-    constraints.push_back(constraint);
-    return "$" + std::to_string(operands.size() - 1);
-  }
-
   /// `format` for each box, with its places in shared and in global memory.
   std::string each(const std::string& format) const {
     std::string text;
@@ -155,14 +149,10 @@ public:
     return text;
   }
 
-  void emit(const std::string& text) const {
-    emitAsm(b, "{\n" + text + "}", llvm::join(constraints, ","), {}, operands);
-  }
+  void emitBlock(const std::string& text) const { emit(b, "{\n" + text + "}"); }
 
 private:
   Emitter& b;
-  Values operands;
-  SmallVector<StringRef> constraints;
   SmallVector<std::pair<std::string, std::string>> boxes;
 };
 
@@ -261,12 +251,12 @@ void ThreadLowering::lowerSend(SendOp op) {
     auto byMap = [&] {
       Boxes boxes(b, type, to, currentMap(number), row, column);
       std::string full = "[" + boxes.add(channel.full(stage), "r") + "]";
-      boxes.emit(".reg .pred leads;\nelect.sync _|leads, -1;\n"
-                 "@leads mbarrier.arrive.expect_tx.shared::cta.b64 _, " +
-                 full + ", " + std::to_string(type.getStageBytes()) + ";\n" +
-                 boxes.each("@leads cp.async.bulk.tensor.2d.shared::cta.global.mbarrier::"
-                            "complete_tx::bytes {0}, {1}, " +
-                            full + ";\n"));
+      boxes.emitBlock(".reg .pred leads;\nelect.sync _|leads, -1;\n"
+                      "@leads mbarrier.arrive.expect_tx.shared::cta.b64 _, " +
+                      full + ", " + std::to_string(type.getStageBytes()) + ";\n" +
+                      boxes.each("@leads cp.async.bulk.tensor.2d.shared::cta.global.mbarrier::"
+                                 "complete_tx::bytes {0}, {1}, " +
+                                 full + ";\n"));
       sender.map.set(b.bitOr(sender.map.get(), b.i32(1)));
       return Values();
     };
@@ -346,14 +336,15 @@ void ThreadLowering::lowerDrain(DrainOp op) {
     auto byMap = [&] {
       Boxes boxes(b, type, from, currentMap(number), row, column);
       std::string lane = boxes.add(leads, "b"), adds = boxes.add(b.isNonZero(place), "b");
-      boxes.emit("@!" + lane + " bra others;\nfence.proxy.async.global;\n" +
-                 boxes.each("@" + adds +
-                            " cp.reduce.async.bulk.tensor.2d.global.shared::cta.add.tile.bulk_group"
-                            " {1}, {0};\n@!" +
-                            adds +
-                            " cp.async.bulk.tensor.2d.global.shared::cta.tile.bulk_group"
-                            " {1}, {0};\n") +
-                 "cp.async.bulk.commit_group;\ncp.async.bulk.wait_group.read 0;\nothers:\n");
+      boxes.emitBlock(
+          "@!" + lane + " bra others;\nfence.proxy.async.global;\n" +
+          boxes.each("@" + adds +
+                     " cp.reduce.async.bulk.tensor.2d.global.shared::cta.add.tile.bulk_group"
+                     " {1}, {0};\n@!" +
+                     adds +
+                     " cp.async.bulk.tensor.2d.global.shared::cta.tile.bulk_group"
+                     " {1}, {0};\n") +
+          "cp.async.bulk.commit_group;\ncp.async.bulk.wait_group.read 0;\nothers:\n");
       sender.map.set(b.bitOr(sender.map.get(), b.i32(1)));
       return Values();
     };

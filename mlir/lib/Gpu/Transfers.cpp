@@ -5,8 +5,6 @@
 #include "serra/mlir/Analysis/Flow.h"
 #include "serra/mlir/Analysis/IndexAnalysis.h"
 
-#include "mlir/IR/Matchers.h"
-
 namespace mlir::tile {
 namespace {
 
@@ -70,9 +68,7 @@ public:
       auto load = dyn_cast<LoadOp>(op);
       if (load && transfer.passengers.size() < kMaxPassengers && load.getType().getRank() == 1 &&
           elementBytes(load.getType()) == 4 &&
-          load.getType().getNumElements() <= kMaxPassengerElements &&
-          (matchPattern(load.getFill(), m_Zero()) ||
-           matchPattern(load.getFill(), m_PosZeroFloat())) &&
+          load.getType().getNumElements() <= kMaxPassengerElements && hasZeroBits(load.getFill()) &&
           !isWrittenIn(kernel, load.getBase()) && take(load, {}))
         transfer.passengers.push_back(load);
     }

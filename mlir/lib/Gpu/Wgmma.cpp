@@ -2,6 +2,7 @@
 // registers. All the instructions of a product are one statement, so that LLVM's copies into their
 // registers come before the fence that opens it.
 
+#include "mlir/lib/Gpu/AsmOperands.h"
 #include "mlir/lib/Gpu/DotLayouts.h"
 #include "mlir/lib/Gpu/SharedMemory.h"
 
@@ -13,35 +14,6 @@ namespace mlir::tile {
 namespace {
 
 constexpr unsigned kMaxColumns = 256;
-
-/// The operands of one statement of inline PTX. The first are its results.
-class Operands {
-public:
-  /// With `reads`, the statement updates `sums`; otherwise it only writes as many.
-  Operands(ValueRange sums, bool reads) : results(sums.getTypes()) {
-    constraints.assign(sums.size(), "=f");
-    for (size_t i = 0; reads && i < sums.size(); ++i)
-      add(sums[i], std::to_string(i));
-  }
-
-  /// The name of a new input.
-  std::string add(Value value, std::string constraint) {
-    inputs.push_back(value);
-    constraints.push_back(std::move(constraint));
-    return name(constraints.size() - 1);
-  }
-
-  static std::string name(size_t number) { return "$" + std::to_string(number); }
-
-  Values emit(Emitter& b, StringRef text) const {
-    return emitAsm(b, text, llvm::join(constraints, ","), results, inputs);
-  }
-
-private:
-  SmallVector<Type> results;
-  SmallVector<std::string> constraints;
-  Values inputs;
-};
 
 /// The descriptors of the blocks of one operand in shared memory, named by (outer, k).
 class Descriptors {
@@ -64,7 +36,7 @@ public:
 
   /// Gives PTX that sets the register `name` to a descriptor. Made outside the statement, all of
   /// them would be hoisted out of a loop, and each would keep two registers.
-  std::string set(StringRef name, Operands& operands, unsigned outer, unsigned k) {
+  std::string set(StringRef name, AsmOperands& operands, unsigned outer, unsigned k) {
     if (operand.empty())
       operand = operands.add(start, "r");
     // All in units of 16 bytes: from one panel to the next, and from 8 rows to the next 8.
@@ -117,7 +89,7 @@ void ThreadLowering::startWarpgroupProduct(MmaOp op) {
     lhs.emplace(*this, op.getLhs(), op.getLhsStage(), !op.getLhsTransposed(), groupRows);
 
   bool accumulates = !matchPattern(op.getAccumulator(), m_PosZeroFloat());
-  Operands operands(slotsOf(op.getAccumulator()), accumulates);
+  AsmOperands operands(slotsOf(op.getAccumulator()), accumulates);
   auto fragment = [&](unsigned row, unsigned k) {
     LinearLayout held = layoutFor(op.getLhs());
     Values slots = slotsOf(op.getLhs());
@@ -150,7 +122,7 @@ void ThreadLowering::startWarpgroupProduct(MmaOp op) {
       text += lhs ? lhs->set(left, operands, row, k) : "";
       text += rhs.set("right", operands, layout.indexAt(slot) % shape.n, k);
       std::string sums =
-          llvm::join(llvm::map_range(llvm::seq(slot, slot + columns / 2), Operands::name), ", ");
+          llvm::join(llvm::map_range(llvm::seq(slot, slot + columns / 2), AsmOperands::name), ", ");
       // After the operands: whether to add to the sums, and that neither operand is negated.
       text += llvm::formatv(
           "wgmma.mma_async.sync.aligned.m64n{0}k{1}.f32.{2}.{2} {3}, {4}, right, {5}, 1, 1{6};\n",
@@ -186,7 +158,7 @@ void ThreadLowering::lowerMmaWait(MmaWaitOp op) {
   Values sums;
   for (Value product : op.getProducts())
     sums.append(slotsOf(product));
-  sums = Operands(sums, /*reads=*/true).emit(b, text);
+  sums = AsmOperands(sums, /*reads=*/true).emit(b, text);
   ArrayRef<Value> rest = sums;
   for (Value result : op.getResults()) {
     define(result, Values(rest.take_front(layoutFor(result).numSlots())));

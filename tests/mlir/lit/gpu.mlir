@@ -17,7 +17,8 @@
 // STAGED: tile.async_wait
 // STAGED: scf.for
 // STAGED: tile.async_copy {{.*}} to %[[K:[0-9]+]]
-// STAGED: tile.async_wait %[[K]] pending 0
+// STAGED-NEXT: %[[COPIED:.*]] = tile.async_commit
+// STAGED: tile.async_wait %[[COPIED]] in %[[K]]
 // STAGED: tile.mma warp {{.*}}, %[[K]][{{.*}}] transposed
 // STAGED: %[[P:.*]] = arith.truncf
 // STAGED: tile.mma warp %[[P]][{{.*}}], %[[K]][
@@ -26,12 +27,13 @@
 // RUN: FileCheck %s --check-prefix=PIPELINED < %t.pipelined
 // PIPELINED: %[[K:.*]] = tile.alloc 24576 {{.*}} !tile.shared<3 x
 // PIPELINED-COUNT-2: tile.async_copy {{.*}} to %[[K]]
-// PIPELINED: scf.for
-// PIPELINED-NEXT: tile.async_wait %{{.*}}, %[[K]] pending 1
+// PIPELINED: %[[LOOP:.*]]:4 = scf.for {{.*}}, %[[OLD:[a-z0-9]+]] = %{{[0-9]+}}, %[[NEXT:[a-z0-9]+]] = %{{[0-9]+}})
+// PIPELINED-NEXT: tile.async_wait %[[OLD]] in %{{.*}}, %[[K]]
 // PIPELINED: tile.async_copy
+// PIPELINED-NEXT: %[[NEW:.*]] = tile.async_commit
 // PIPELINED: tile.mma
-// PIPELINED: scf.yield
-// PIPELINED: tile.async_wait %{{.*}}, %[[K]] pending 0
+// PIPELINED: scf.yield {{.*}}, %[[NEXT]], %[[NEW]] :
+// PIPELINED: tile.async_wait %[[LOOP]]#3 in %{{.*}}, %[[K]]
 
 // RUN: serra-opt %t.staged --tile-pipeline-loops="stages=4 limit=24576" \
 // RUN:   | FileCheck %s --check-prefix=LIMITED
@@ -49,10 +51,12 @@
 // RUN: serra-opt %t.fenced --tile-lower-to-nvvm | FileCheck %s --check-prefix=NVVM
 // NVVM: llvm.func @chain
 // NVVM-SAME: nvvm.kernel
+// NVVM: nvvm.cp.async.wait.group 1
 // NVVM: nvvm.cp.async.shared.global {{.*}}, 16, cache = cg
 // NVVM: nvvm.ldmatrix
 // NVVM-COUNT-64: nvvm.mma.sync
 // NVVM-NOT: nvvm.mma.sync
+// NVVM: nvvm.cp.async.wait.group 0
 
 // RUN: not serra-opt %s --tile-lower-to-nvvm 2>&1 | FileCheck %s --check-prefix=EARLY
 // EARLY: a tile has no layout; run tile-assign-layouts

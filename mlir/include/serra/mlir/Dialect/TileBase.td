@@ -66,6 +66,12 @@ def Tile_SharedType : TypeDef<Tile_Dialect, "Shared"> {
   }];
 }
 
+def Tile_TokenType : TypeDef<Tile_Dialect, "Token"> {
+  let mnemonic = "token";
+  let summary = "group of asynchronous copies";
+  let description = [{ Only a loop or a `tile.async_wait` takes it. }];
+}
+
 def Tile_AtomicKind : I32EnumAttr<"AtomicKind", "atomic update", [
     I32EnumAttrCase<"Add", 0, "add">, I32EnumAttrCase<"Min", 1, "min">,
     I32EnumAttrCase<"Max", 2, "max">, I32EnumAttrCase<"And", 3, "and">,

@@ -13,7 +13,14 @@ def Tile_AllocOp : Tile_Op<"alloc"> {
     $bytes `align` $alignment (`in` $arena^ `:` type($arena))? (`at` $offset^)? attr-dict
     `:` type($result)
   }];
-  let builders = [OpBuilder<(ins "SharedType":$type)>];
+  let builders = [
+    OpBuilder<(ins "SharedType":$type)>,
+    OpBuilder<(ins "unsigned":$stages, "RankedTensorType":$tile, "const LinearLayout&":$layout), [{
+      MLIRContext* context = $_builder.getContext();
+      auto slots = LayoutAttr::get(context, layout);
+      build($_builder, $_state, SharedType::get(context, stages, tile.dropEncoding(), slots));
+    }]>
+  ];
 }
 
 def Tile_ConvertLayoutOp : Tile_Op<"convert_layout", [Pure, SameOperandsAndResultElementType]> {
@@ -79,14 +86,19 @@ def Tile_AsyncGatherOp : Tile_Op<"async_gather", [ShapedLike<"offsets", "mask", 
 
 def Tile_AsyncCommitOp : Tile_Op<"async_commit", [MemoryEffects<[MemWrite<Tile_StartedCopy>]>]> {
   let summary = "Makes one group of the copies started since the last commit";
+  let results = (outs Tile_TokenType:$token);
+  let builders = [
+    OpBuilder<(ins), [{ build($_builder, $_state, $_builder.getType<TokenType>()); }]>
+  ];
   let assemblyFormat = "attr-dict";
 }
 
-def Tile_AsyncWaitOp : Tile_Op<"async_wait"> {
-  let summary = "Waits for all but the newest `pending` groups, whose data lands in `buffers`";
-  let arguments = (ins Arg<Variadic<Tile_SharedType>, "", [MemWrite<Tile_LandedCopy>]>:$buffers,
-                       I32Attr:$pending);
-  let assemblyFormat = "$buffers `pending` $pending attr-dict `:` qualified(type($buffers))";
+def Tile_AsyncWaitOp : Tile_Op<"async_wait", [AttrSizedOperandSegments]> {
+  let summary = "Waits for the groups of `tokens` and all before them, which land in `buffers`";
+  let description = [{ The lowering counts how many later groups may stay pending. }];
+  let arguments = (ins Variadic<Tile_TokenType>:$tokens,
+                       Arg<Variadic<Tile_SharedType>, "", [MemWrite<Tile_LandedCopy>]>:$buffers);
+  let assemblyFormat = "$tokens `in` $buffers attr-dict `:` qualified(type($buffers))";
 }
 
 def Tile_BarrierOp : Tile_Op<"barrier", [MemoryEffects<[MemWriteAt<0>, MemReadAt<1>]>]> {
