@@ -71,14 +71,19 @@ Assembly assemble(std::string_view ptx, std::string_view entry, std::string_view
   if (!module.threads || module.min_blocks || module.max_registers)
     return assembly;
   // With no bound, ptxas may spill to fit one more program on a multiprocessor.
-  Resources used = assembly.resources().value_or(Resources());
+  const auto resources_of = [](const Assembly& each) {
+    return each.resources().value_or(Resources());
+  };
+  Resources used = resources_of(assembly);
   for (int fewer = INT_MAX; used.spill_store_bytes > 0;) {
     fewer = std::min(fewer - 1, programs_with_more_than(used.registers, module.threads));
     if (fewer == 0)
       break;
     module.min_blocks = fewer;
-    assembly = compile(*nvrtc, module, arch);
-    used = assembly.resources().value_or(Resources());
+    Assembly roomier = compile(*nvrtc, module, arch);
+    used = resources_of(roomier);
+    if (used.spill_store_bytes < resources_of(assembly).spill_store_bytes)
+      assembly = std::move(roomier);
   }
   return assembly;
 }

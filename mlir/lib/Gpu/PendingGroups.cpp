@@ -57,4 +57,17 @@ unsigned pendingGroups(AsyncWaitOp wait) {
   return pending.value_or(0);
 }
 
+bool hasOnlyLocalTokens(Operation* root) {
+  auto check = [](Operation* op) {
+    auto isLocal = [&](Value operand) {
+      return !isa<TokenType>(operand.getType()) ||
+             (isa<AsyncWaitOp>(op) && operand.getDefiningOp<AsyncCommitOp>() &&
+              operand.getParentBlock() == op->getBlock());
+    };
+    return llvm::all_of(op->getOperands(), isLocal) ? WalkResult::advance()
+                                                    : WalkResult::interrupt();
+  };
+  return !root->walk(check).wasInterrupted();
+}
+
 } // namespace mlir::tile

@@ -1,12 +1,16 @@
-// Turns the tokens of a wait for copies into the count that cp.async.wait_group takes.
+// Follows the tokens of groups of copies, from their commits to their waits.
 #pragma once
 
 #include "serra/mlir/Dialect/Tile.h"
 
 namespace mlir::tile {
 
-/// How many of the newest groups may still be pending after `wait`: the fewest that are committed
-/// on any path to it from the commit of one of its tokens.
+/// The count that cp.async.wait_group takes: the fewest groups that are committed on any path to
+/// `wait` from the commit of one of its tokens.
 unsigned pendingGroups(AsyncWaitOp wait);
+
+/// Whether every token within `root` goes straight from a commit to waits in the same block. Only
+/// then can a pass replace all its commits and waits.
+bool hasOnlyLocalTokens(Operation* root);
 
 } // namespace mlir::tile

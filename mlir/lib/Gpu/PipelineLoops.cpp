@@ -10,6 +10,7 @@
 // array, so it reads nothing and needs no branch.
 
 #include "mlir/lib/Gpu/OperandCopies.h"
+#include "mlir/lib/Gpu/PendingGroups.h"
 #include "mlir/lib/Lowering/Emitter.h"
 #include "mlir/lib/Transforms/PlanMemory.h"
 #include "serra/mlir/Analysis/IndexAnalysis.h"
@@ -209,7 +210,7 @@ struct PipelineLoops : impl::PipelineLoopsBase<PipelineLoops> {
     bool changed = false;
     // Inner loops come first, and leave the loops around them with copies of several stages.
     for (scf::ForOp loop : loops) {
-      if (!findCopies(loop))
+      if (!hasOnlyLocalTokens(loop) || !findCopies(loop))
         continue;
       if (withSources && !loop.getOps<MmaOp>().empty() && !loop->getParentOfType<PartitionsOp>()) {
         IndexAnalysis indices(kernel);

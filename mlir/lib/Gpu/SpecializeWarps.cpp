@@ -15,6 +15,7 @@
 
 #include "mlir/lib/Gpu/OperandCopies.h"
 #include "mlir/lib/Gpu/Partitions.h"
+#include "mlir/lib/Gpu/PendingGroups.h"
 #include "mlir/lib/Gpu/SharedAccess.h"
 #include "mlir/lib/Gpu/Transfers.h"
 #include "mlir/lib/Transforms/PlanMemory.h"
@@ -156,7 +157,8 @@ struct SpecializeWarps : impl::SpecializeWarpsBase<SpecializeWarps> {
 
   void runOnOperation() override {
     // Fewer warps leave room for several programs, which already hide each other's loads.
-    if (!getOperation()->hasAttr(kWarpgroupsAttr) || numWarps(getOperation()) != kConsumerWarps)
+    if (!getOperation()->hasAttr(kWarpgroupsAttr) || numWarps(getOperation()) != kConsumerWarps ||
+        !hasOnlyLocalTokens(getOperation()))
       return markAllAnalysesPreserved();
     // TMA cannot gather or dequantise, and the consumers would wait for each such load.
     IndexAnalysis indices(getOperation());
