@@ -273,3 +273,17 @@ DEVICE_TEST_CASE("random numbers are Philox's, and are distributed as promised",
   check_moments(random_uniform, 0.5, 1.0 / 12);
   check_moments(random_normal, 0, 1);
 }
+
+DEVICE_TEST_CASE("bf16 beyond the range of f16 can be brought into it in f32", "[arithmetic]") {
+  const auto to_half = [&](double x, const std::function<Tile(const Tile&)>& function) {
+    return applied(stream, {x, -x}, DType::bf16, DType::f16, function);
+  };
+  CHECK(to_half(0x1p20, [](const Tile& x) { return cast<f32>(x) * 0x1p-8; }) ==
+        Values{4096, -4096});
+  CHECK(to_half(0x1p-30, [](const Tile& x) { return cast<f32>(x) * 1024; }) ==
+        Values{0x1p-20, -0x1p-20});
+  CHECK(to_half(0x1p20, [](const Tile& x) { return 256 / cast<f64>(x); }) ==
+        Values{0x1p-12, -0x1p-12});
+  CHECK(to_half(0x1p16, [](const Tile& x) { return cast<f32>(x) - 0x1p15; }) ==
+        Values{0x1p15, -INFINITY});
+}

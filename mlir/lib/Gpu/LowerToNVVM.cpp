@@ -4,6 +4,7 @@
 #include "mlir/lib/Gpu/PendingGroups.h"
 #include "mlir/lib/Gpu/SharedAccess.h"
 #include "mlir/lib/Gpu/ThreadLowering.h"
+#include "mlir/lib/Gpu/WidenBf16.h"
 #include "serra/mlir/Analysis/Flow.h"
 #include "serra/mlir/Passes.h"
 #include "serra/mlir/Target/Ptx.h"
@@ -81,6 +82,8 @@ struct LowerToNVVM : impl::LowerToNVVMBase<LowerToNVVM> {
         return signalPassFailure();
       ThreadLowering(kernel).run();
     }
+    for (auto kernel : getOperation().getOps<LLVM::LLVMFuncOp>())
+      widenBf16ByShifts(kernel);
   }
 };
 
