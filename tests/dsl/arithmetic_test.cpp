@@ -287,3 +287,12 @@ DEVICE_TEST_CASE("bf16 beyond the range of f16 can be brought into it in f32", "
   CHECK(to_half(0x1p16, [](const Tile& x) { return cast<f32>(x) - 0x1p15; }) ==
         Values{0x1p15, -INFINITY});
 }
+
+DEVICE_TEST_CASE("a 16-bit product is rounded before a sum takes it", "[arithmetic]") {
+  const auto square_less = [&](DType dtype, double x, double amount) {
+    return applied(stream, {x}, dtype, dtype, [=](const Tile& t) { return t * t - amount; })[0];
+  };
+  CHECK(square_less(DType::f16, 1 + 0x1p-10, 1 + 0x1p-9) == 0);
+  CHECK(square_less(DType::bf16, 1 + 0x1p-7, 1 + 0x1p-6) == 0);
+  CHECK(std::isnan(square_less(DType::f16, 1000, INFINITY)));
+}

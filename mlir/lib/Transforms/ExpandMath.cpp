@@ -217,13 +217,23 @@ Value expand(Operation* op, const ExpandMathOptions& options) {
       .Default(Value());
 }
 
+/// LLVM may redo a product that is rounded to 16 bits in those, and then fuse it with a 16-bit sum.
+/// That would skip the rounding, and with it an overflow.
+bool mayFuse(Operation* op) {
+  auto roundsToHalf = [](Operation* user) {
+    return isa<arith::TruncFOp>(user) && elementBytes(user->getResult(0).getType()) == 2;
+  };
+  return isa<arith::AddFOp, arith::SubFOp>(op) ||
+         (isa<arith::MulFOp>(op) && !llvm::all_of(op->getUsers(), roundsToHalf));
+}
+
 struct ExpandMath : impl::ExpandMathBase<ExpandMath> {
   using Base::Base;
 
   void runOnOperation() override {
     auto contract = arith::FastMathFlagsAttr::get(&getContext(), arith::FastMathFlags::contract);
     getOperation().walk([&](Operation* op) {
-      if (isa<arith::AddFOp, arith::SubFOp, arith::MulFOp>(op))
+      if (mayFuse(op))
         op->setAttr(cast<arith::ArithFastMathInterface>(op).getFastMathAttrName(), contract);
       bool isMath = isa_and_present<math::MathDialect>(op->getDialect()) ||
                     isa<arith::DivFOp, arith::MaxNumFOp, arith::MinNumFOp, MulHighOp>(op);
